@@ -1,0 +1,78 @@
+"""Argument checks whose messages name the argument."""
+
+import math
+import numbers
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+MAX_VARIABLES = 10_000_000
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be looked at."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    """An integer in range. A whole float such as 1e6 counts as one."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least:,}, not {number:,}")
+    if number > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {number:,}")
+    return number
+
+
+def num_variables(n: Any) -> int:
+    """The length of a bit string."""
+    return whole("n", n, 1, MAX_VARIABLES)
+
+
+def real(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> Any:
+    """A real number in range, as a Python number. A tracer passes unchecked."""
+    if is_traced(value):
+        return value
+    if isinstance(value, jax.Array | np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {value!r}")
+    if not least <= float(value) <= most:
+        raise ValueError(f"{name} must be between {least} and {most}, not {value}")
+    return value
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    """One of a few names."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def function(name: str, value: Any) -> None:
+    """Anything that can be called."""
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {value!r}")
+
+
+def bit_rows(name: str, value: Any, n: int) -> np.ndarray:
+    """One bit string or several, as a Boolean (k, n) array."""
+    try:
+        rows = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must have shape ({n},) or (k, {n}), but its rows differ in length") from None
+    if rows.ndim not in (1, 2) or rows.shape[-1] != n or rows.size == 0:
+        raise ValueError(f"{name} must have shape ({n},) or (k, {n}), not {rows.shape}")
+    if rows.dtype.kind not in "biuf" or not np.isin(rows, (0, 1)).all():
+        raise ValueError(f"{name} must hold only Booleans, or 0 and 1")
+    return rows.astype(bool).reshape(-1, n)
