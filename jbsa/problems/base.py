@@ -6,6 +6,8 @@ from jax.typing import ArrayLike
 
 from jbsa.core.pytrees import pytree, static
 
+SENSES = ("max", "min")
+
 
 @pytree
 class Problem:

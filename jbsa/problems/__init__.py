@@ -1,0 +1,46 @@
+"""Benchmarks and structured problems, as callable pytrees."""
+
+from jbsa.problems.base import Problem
+from jbsa.problems.benchmarks import (
+    cyclic_trap,
+    deceptive3,
+    folded_trap,
+    hiff,
+    leading_ones,
+    nk,
+    onemax,
+    spin_glass,
+    trap,
+)
+from jbsa.problems.clauses import MaxSat, maxsat
+from jbsa.problems.exact import NeedsX64
+from jbsa.problems.names import NAMES, named
+from jbsa.problems.quadratic import Quadratic, ising, maxcut, qubo
+from jbsa.problems.shuffled import Shuffled, shuffled
+from jbsa.problems.tables import HyperedgeSum, hyperedge_sum
+
+__all__ = [
+    "NAMES",
+    "HyperedgeSum",
+    "MaxSat",
+    "NeedsX64",
+    "Problem",
+    "Quadratic",
+    "Shuffled",
+    "cyclic_trap",
+    "deceptive3",
+    "folded_trap",
+    "hiff",
+    "hyperedge_sum",
+    "ising",
+    "leading_ones",
+    "maxcut",
+    "maxsat",
+    "named",
+    "nk",
+    "onemax",
+    "qubo",
+    "shuffled",
+    "spin_glass",
+    "trap",
+]

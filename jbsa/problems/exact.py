@@ -1,0 +1,128 @@
+"""Weights that are never wrapped or silently rounded, and sums that do not depend on the batch."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbsa.core.checks import is_traced
+
+MAX_INTEGER = 2**62
+
+
+class NeedsX64(ValueError):
+    """The data need 64-bit types, and JAX has them turned off."""
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    """`np.asarray`, with errors that name the argument."""
+    if isinstance(values, jax.core.Tracer):
+        raise TypeError(f"{name} fixes the shape of the problem, so it cannot be traced")
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a rectangular array of concrete numbers") from None
+
+
+def as_indices(name: str, values: Any, least: int, most: int) -> np.ndarray:
+    """Whole numbers in range, as int64."""
+    array = as_array(name, values)
+    if array.size and (array.dtype.kind not in "iuf" or (array.dtype.kind == "f" and (array != array.round()).any())):
+        raise TypeError(f"{name} must hold integers")
+    outside = array[(array < least) | (array > most)]
+    if outside.size:
+        raise ValueError(f"{name} must hold integers from {least} to {most}, not {outside[0]}")
+    return array.astype(np.int64)
+
+
+def as_weights(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Any:
+    """Finite numbers as int64 if all are whole, else as float64. Traced ones are only widened to 32 bits."""
+    if not isinstance(values, list | tuple) or set(map(type, values)) <= {int, float} or not is_traced(values):
+        array: Any = values if isinstance(values, jax.core.Tracer) else _concrete(name, values)
+    else:
+        array = jnp.asarray(values)
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    if not is_traced(array):
+        return array
+    if jnp.iscomplexobj(array):
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    floating = jnp.issubdtype(array.dtype, jnp.floating)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32 if floating else jnp.int32))
+
+
+def _concrete(name: str, values: Any) -> np.ndarray:
+    array = as_array(name, values)
+    if array.dtype == object and all(isinstance(value, numbers.Real) for value in array.flat):
+        if any(abs(value) > MAX_INTEGER for value in array.flat):
+            raise _too_large(name)
+    elif array.dtype.kind not in "biuf" and array.dtype != jnp.bfloat16:
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    floats = array.astype(np.float64)
+    if not np.isfinite(floats).all():
+        raise ValueError(f"{name} must be finite")
+    if (floats != np.rint(floats)).any():
+        return floats
+    largest = np.abs(floats).max(initial=0)
+    if largest > MAX_INTEGER:
+        raise _too_large(name)
+    if largest >= 2**53 and isinstance(values, list | tuple):
+        array = np.array(values, object)  # NumPy rounds large integers that share a list with a float
+    return array.astype(np.int64)
+
+
+def _too_large(name: str) -> ValueError:
+    return ValueError(f"{name} can add up to more than 2**62, which is too large to be exact; scale them down")
+
+
+def reach(name: str, *arrays: np.ndarray, either_sign: bool = False) -> int | float:
+    """The largest magnitude that a sum of some of the entries can have, if need be with their signs flipped."""
+    flat = np.concatenate([np.ravel(array) for array in arrays])
+    sides = [np.abs(flat)] if either_sign else [flat[flat > 0], -flat[flat < 0]]
+    rough = max(float(side.sum(dtype=np.float64)) for side in sides)
+    if flat.dtype.kind == "f":
+        return rough
+    # The rough sum rules out an overflow of the exact one.
+    if rough > 1.5 * MAX_INTEGER or (exact := max(int(side.sum()) for side in sides)) > MAX_INTEGER:
+        raise _too_large(name)
+    return exact
+
+
+def value_type(name: str, *arrays: Any, extremes: Any = None, either_sign: bool = False) -> np.dtype:
+    """The type for sums of these weights. `extremes` stands in for them where only some can be added at once."""
+    if is_traced(arrays):
+        floating = any(jnp.issubdtype(array.dtype, jnp.floating) for array in arrays)
+        known = [array for array in arrays if not is_traced(array)]
+        traced = jnp.result_type(*(array for array in arrays if is_traced(array)))
+        return jnp.result_type(traced, jnp.float32 if floating else value_type(name, np.zeros(0, int), *known))
+    largest = reach(name, *(arrays if extremes is None else extremes), either_sign=either_sign)
+    if isinstance(largest, int) and largest < 2**31:
+        return np.dtype(np.int32)
+    if jax.dtypes.canonicalize_dtype(np.int64) == np.int64:
+        return np.dtype(type(largest))
+    if isinstance(largest, float) and (largest == 0 or 1e-30 < largest < 1e38):
+        # A fraction has to be rounded, but the whole part of a weight must survive.
+        if all((np.abs(array.astype(np.float32) - array) < 0.5).all() for array in arrays):
+            return np.dtype(np.float32)
+    raise NeedsX64(
+        f"{name} can add up to {largest:,} and do not fit in 32 bits; set JAX_ENABLE_X64=1 in the environment, "
+        'or call jax.config.update("jax_enable_x64", True) first'
+    )
+
+
+def total(terms: Array) -> Array:
+    """Sum the last axis. Floats are added in one fixed order, so a point has the same value in any batch."""
+    if not jnp.issubdtype(terms.dtype, jnp.floating) or terms.shape[-1] == 0:
+        return terms.sum(-1, dtype=terms.dtype)
+    while (size := terms.shape[-1]) > 1:
+        terms = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, size % 2)])
+        terms = jnp.add(*jnp.split(terms, 2, axis=-1))
+    return terms[..., 0]
+
+
+def pick(x: Array, variables: Array) -> Array:
+    """`x[..., variables]` for indices that a factory has already checked."""
+    return x.at[..., variables].get(mode="promise_in_bounds", wrap_negative_indices=False)

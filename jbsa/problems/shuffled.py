@@ -1,0 +1,57 @@
+"""Hide the position and the best value of each variable."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbsa.core.checks import whole
+from jbsa.core.pytrees import pytree
+from jbsa.problems.base import Problem
+from jbsa.problems.exact import pick
+
+
+@pytree
+class Shuffled(Problem):
+    """`problem(x[permutation] ^ mask)`."""
+
+    problem: Problem
+    permutation: Array
+    mask: Array
+
+    @property
+    def bound(self) -> Array | None:
+        """The bound of the problem inside."""
+        return self.problem.bound
+
+    def _value(self, x: Array) -> Array:
+        return self.problem(pick(x, self.permutation) ^ self.mask)
+
+    def _violation(self, x: Array) -> Array:
+        return self.problem.violation(pick(x, self.permutation) ^ self.mask)
+
+
+def shuffled(problem: Problem, seed: int = 0) -> Shuffled:
+    """Permute and flip the variables, so that a search gains nothing from their order or from trying all ones.
+
+    Args:
+        problem: Any problem. Its sense, optimum, bound and constraints are kept.
+        seed: Picks the permutation and the mask.
+
+    Example:
+        >>> from jbsa.problems import shuffled, trap
+        >>> problem = shuffled(trap(30), seed=1)
+        >>> int(problem([1] * 30)) < int(problem.optimum) == 30
+        True
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {problem!r}")
+    rng = np.random.default_rng(whole("seed", seed, 0))
+    return Shuffled(
+        n=problem.n,
+        sense=problem.sense,
+        optimum=problem.optimum,
+        format=problem.format,
+        problem=problem,
+        permutation=jnp.asarray(rng.permutation(problem.n).astype(np.int32)),
+        mask=jnp.asarray(rng.integers(2, size=problem.n) == 1),
+    )
