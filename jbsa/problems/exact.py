@@ -40,10 +40,7 @@ def as_indices(name: str, values: Any, least: int, most: int) -> np.ndarray:
 
 def as_weights(name: str, values: Any, shape: tuple[int, ...] | None = None) -> Any:
     """Finite numbers as int64 if all are whole, else as float64. Traced ones are only widened to 32 bits."""
-    if not isinstance(values, list | tuple) or set(map(type, values)) <= {int, float} or not is_traced(values):
-        array: Any = values if isinstance(values, jax.core.Tracer) else _concrete(name, values)
-    else:
-        array = jnp.asarray(values)
+    array: Any = jnp.asarray(values) if is_traced(values) else _concrete(name, values)
     if shape is not None and array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
     if not is_traced(array):
@@ -103,10 +100,10 @@ def value_type(name: str, *arrays: Any, extremes: Any = None, either_sign: bool 
         return np.dtype(np.int32)
     if jax.dtypes.canonicalize_dtype(np.int64) == np.int64:
         return np.dtype(type(largest))
-    if isinstance(largest, float) and (largest == 0 or 1e-30 < largest < 1e38):
-        # A fraction has to be rounded, but the whole part of a weight must survive.
-        if all((np.abs(array.astype(np.float32) - array) < 0.5).all() for array in arrays):
-            return np.dtype(np.float32)
+    # A fraction has to be rounded, but the whole part of a weight must survive.
+    in_range = isinstance(largest, float) and (largest == 0 or 1e-30 < largest < 1e38)
+    if in_range and all((np.abs(array.astype(np.float32) - array) < 0.5).all() for array in arrays):
+        return np.dtype(np.float32)
     raise NeedsX64(
         f"{name} can add up to {largest:,} and do not fit in 32 bits; set JAX_ENABLE_X64=1 in the environment, "
         'or call jax.config.update("jax_enable_x64", True) first'
@@ -117,9 +114,8 @@ def total(terms: Array) -> Array:
     """Sum the last axis. Floats are added in one fixed order, so a point has the same value in any batch."""
     if not jnp.issubdtype(terms.dtype, jnp.floating) or terms.shape[-1] == 0:
         return terms.sum(-1, dtype=terms.dtype)
-    while (size := terms.shape[-1]) > 1:
-        terms = jnp.pad(terms, [(0, 0)] * (terms.ndim - 1) + [(0, size % 2)])
-        terms = jnp.add(*jnp.split(terms, 2, axis=-1))
+    while half := terms.shape[-1] // 2:
+        terms = jnp.concatenate([terms[..., :half] + terms[..., half : 2 * half], terms[..., 2 * half :]], axis=-1)
     return terms[..., 0]
 
 
