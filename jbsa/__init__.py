@@ -1,1 +1,35 @@
 """Optimise and sample functions of bit strings by learning which variables belong together."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Names load on first use, so that `jbsa --help` does not wait for JAX.
+_HOMES = {
+    "Algorithm": "algorithms.base",
+    "History": "drivers.run",
+    "Problem": "problems.base",
+    "ReadError": "readers",
+    "Result": "api.result",
+    "State": "algorithms.base",
+    "maximize": "api.optimize",
+    "minimize": "api.optimize",
+    "mixing_bsa": "algorithms.mixing",
+    "paper_bsa": "algorithms.paper",
+    "read": "readers",
+    "run": "drivers.run",
+    "solve": "api.optimize",
+}
+_SUBPACKAGES = ("hypergraph", "problems")
+__all__ = [*_HOMES, *_SUBPACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"jbsa.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jbsa.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'jbsa' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -76,3 +76,32 @@ def bit_rows(name: str, value: Any, n: int) -> np.ndarray:
     if rows.dtype.kind not in "biuf" or not np.isin(rows, (0, 1)).all():
         raise ValueError(f"{name} must hold only Booleans, or 0 and 1")
     return rows.astype(bool).reshape(-1, n)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def returned_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    """One value for one bit string, or one a row."""
+    if shape != expected:
+        wanted = f"one value a row, shape {expected}" if expected else "a scalar"
+        raise ValueError(f"{name} must return {wanted}, but returned shape {shape}")
+
+
+def prng_key(name: str, seed: Any) -> jax.Array:
+    """A typed key, from an integer or from a key of either style."""
+    if isinstance(seed, jax.Array) and jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        if seed.shape:
+            raise ValueError(f"{name} must be one key, not an array of shape {seed.shape}")
+        return seed
+    if isinstance(seed, jax.Array | np.ndarray) and seed.dtype == np.uint32 and seed.shape == (2,):
+        return jax.random.wrap_key_data(seed)
+    if is_traced(seed):
+        return jax.random.key(seed)
+    # Without x64, jax.random.key drops the upper half of a seed.
+    halves = divmod(whole(name, seed, 0, 2**64 - 1), 2**32)
+    return jax.random.wrap_key_data(np.array(halves, np.uint32), impl="threefry2x32")

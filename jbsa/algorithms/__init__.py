@@ -1,0 +1,1 @@
+"""Optimisers as pytrees with pure `init`, `ask` and `tell` methods."""

@@ -1,0 +1,184 @@
+"""Mixing BSA: climb, transplant hyperedges between the local optima, and restart larger on a stall."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jbsa.algorithms import climbing, transplants
+from jbsa.algorithms.base import Algorithm, State
+from jbsa.core import checks, scores
+from jbsa.core.noise import Noise
+from jbsa.core.pytrees import pytree, select, static, take, when
+from jbsa.hypergraph import bits
+from jbsa.hypergraph.bits import WORD
+
+MAX_CAPACITY = 2**15  # covariances of more individuals overflow int32
+_STALL_ROUNDS = 32
+
+
+class Individuals(NamedTuple):
+    """Individuals in words of 32: packed bits (words, n) and scores (words, 32, 5)."""
+
+    x: Array
+    scores: Array
+
+
+class MixingSearch(NamedTuple):
+    population: Individuals
+    optima: Individuals  # each individual as its climb left it, for the next restart
+    words: Array  # the population size, in words
+    climbed: Array  # the words that have finished climbing; mixing begins when all have
+    climb: climbing.Climb
+    evidence: transplants.Evidence
+    age: Array  # generations of mixing since the restart
+    leader: Array  # the best score that mixing has made since then
+    led_at: Array
+
+
+@pytree
+class MixingBSA(Algorithm):
+    """Built by `mixing_bsa`."""
+
+    first_words: int = static()
+    max_words: int = static()
+    exploration: float | Array
+
+    @property
+    def batch_size(self) -> int:
+        return WORD
+
+    def start(self, key: Array) -> MixingSearch:
+        nobody = Individuals(
+            jnp.zeros((self.max_words, self.n), jnp.uint32), jnp.tile(scores.INVALID, (self.max_words, WORD, 1))
+        )
+        zero = jnp.zeros((), jnp.int32)
+        return MixingSearch(
+            population=nobody,
+            optima=nobody,
+            words=zero + self.first_words,
+            climbed=zero,
+            climb=climbing.start(key, self.n),
+            evidence=transplants.no_evidence(self.n),
+            age=zero,
+            leader=jnp.asarray(scores.INVALID),
+            led_at=zero,
+        )
+
+    def propose(self, key: Array, state: State) -> tuple[Array, Array, MixingSearch]:
+        search, noise = state.search, Noise(key)
+        mixing = search.climbed == search.words
+        word = jnp.where(_is_newborn(search), noise.bits(self.n), search.population.x[_turn(search)])
+        parents = bits.unpack(word[None])
+        flips, active, climb = climbing.propose(noise, search.climb)
+        flips, evidence = when(
+            mixing,
+            lambda: transplants.propose(
+                noise, search.evidence, search.population.x, search.words, parents, self.exploration
+            ),
+            (flips, search.evidence),
+        )
+        return parents ^ flips, active | mixing, search._replace(climb=climb, evidence=evidence)
+
+    def update(self, key: Array, state: State, population: Array, told: Array) -> MixingSearch:
+        search, tried = state.search, state.active
+        turn, mixing, newborn = _turn(search), search.climbed == search.words, _is_newborn(search)
+        parents, children = take(search.population, turn), bits.pack(population)[0]
+        won = scores.beats(told, parents.scores)
+        kept = newborn | (tried & ~scores.beats(parents.scores, told))
+        changed = parents.x ^ children
+        survivors = Individuals(parents.x ^ (changed & bits.pack(kept)), select(kept, told, parents.scores))
+        search = search._replace(population=_store(search.population, turn, survivors))
+
+        climb, over = climbing.update(search.climb, tried, won)
+        after_climbing = search._replace(climb=climb, climbed=search.climbed + over)
+        # Row 0 holds the best of earlier restarts, which says nothing of this one's progress.
+        newcomers = select(won & ((turn > 0) | (jnp.arange(WORD) > 0)), told, scores.INVALID[None])
+        leader = newcomers[scores.best_index(newcomers)]
+        leads = scores.beats(leader, search.leader)
+        after_mixing = search._replace(
+            evidence=transplants.update(search.evidence, changed, children, tried, won),
+            age=search.age + 1,
+            leader=jnp.where(leads, leader, search.leader),
+            led_at=jnp.where(leads, search.age, search.led_at),
+        )
+        search = select(mixing, after_mixing, after_climbing)
+        search = when(~mixing & (search.climbed == search.words), lambda: _begin_mixing(search, state), search)
+        stalled = search.age > 2 * search.led_at + _STALL_ROUNDS * search.words
+        return when(stalled, lambda: self._restart(search), search)
+
+    def _restart(self, search: MixingSearch) -> MixingSearch:
+        """Go back to the local optima, already paid for, and add more. At capacity, start afresh."""
+        words = jnp.minimum(search.words + (search.words + 1) // 2, self.max_words)
+        zero = jnp.zeros((), jnp.int32)
+        return search._replace(
+            population=search.optima,
+            words=words,
+            climbed=jnp.where(words > search.words, search.words, 0),
+            evidence=transplants.no_evidence(self.n),
+            age=zero,
+            leader=jnp.asarray(scores.INVALID),
+            led_at=zero,
+        )
+
+    def enlarged(self) -> "MixingBSA | None":
+        words = min(8 * self.max_words, MAX_CAPACITY // WORD)
+        return dataclasses.replace(self, max_words=words) if words > self.max_words else None
+
+    def is_full(self, state: State) -> Array:
+        return state.search.climbed == self.max_words
+
+    def adopt(self, search: MixingSearch) -> MixingSearch:
+        def grow(individuals: Individuals) -> Individuals:
+            extra = self.max_words - len(individuals.x)
+            return Individuals(*(jnp.concatenate([part, jnp.repeat(part[-1:], extra, 0)]) for part in individuals))
+
+        return search._replace(population=grow(search.population), optima=grow(search.optima))
+
+
+def _is_newborn(search: MixingSearch) -> Array:
+    return (search.climbed < search.words) & (search.climb.step == 0)
+
+
+def _turn(search: MixingSearch) -> Array:
+    """The word of the population that this generation works on."""
+    return jnp.where(search.climbed < search.words, search.climbed, search.age % search.words)
+
+
+def _store(individuals: Individuals, word: Array, new: Individuals) -> Individuals:
+    return Individuals(individuals.x.at[word].set(new.x), individuals.scores.at[word].set(new.scores))
+
+
+def _begin_mixing(search: MixingSearch, state: State) -> MixingSearch:
+    """Remember the local optima, and let the best point so far join them."""
+    first = take(search.population, 0)
+    joined = Individuals((first.x >> 1 << 1) | state.best_x, first.scores.at[0].set(state.best_score))
+    return search._replace(optima=search.population, population=_store(search.population, jnp.int32(0), joined))
+
+
+def mixing_bsa(
+    n: int, *, population_size: int = 32, capacity: int | None = None, exploration: float | Array = 0.5
+) -> MixingBSA:
+    """Transplant hyperedges between hill-climbed individuals. It only compares values, and costs little a step.
+
+    Args:
+        n: The number of variables.
+        population_size: The first population, rounded up to a multiple of 32. It grows by half at each stall.
+        capacity: The largest population that the state can hold: by default 256, or the first if that is larger.
+            `maximize` raises it as needed; under `run`, a full population that stalls is drawn afresh.
+        exploration: The weight, in wins, of the prior belief that an untried hyperedge will win.
+
+    >>> import jax, jbsa
+    >>> state, _ = jbsa.run(jax.random.key(0), jbsa.mixing_bsa(20), jbsa.problems.trap(20), 500)
+    >>> int(state.best_value)
+    20
+    """
+    size = checks.whole("population_size", population_size, 1, MAX_CAPACITY)
+    capacity = max(256, size) if capacity is None else checks.whole("capacity", capacity, size, MAX_CAPACITY)
+    return MixingBSA(
+        n=checks.num_variables(n),
+        first_words=-(-size // WORD),
+        max_words=-(-capacity // WORD),
+        exploration=checks.real("exploration", exploration, 1e-6, 1e6),
+    )

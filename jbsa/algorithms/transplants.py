@@ -1,0 +1,116 @@
+"""Hyperedges grown from a donor along the variables that co-vary, and the evidence on which of them win."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbsa.core.noise import Noise
+from jbsa.hypergraph import bits
+from jbsa.hypergraph.bits import WORD
+
+# A hyperedge takes the variables whose squared correlation with its root is at least this share of the strongest.
+# The first level keeps the root alone.
+_LEVELS = np.array([2.0, 0.95, 0.6, 0.35, 0.15, 0.04], np.float32)
+
+
+class Evidence(NamedTuple):
+    """Fading counts of tries and wins: for each node (a value of a variable), and for each level of linkage."""
+
+    node_tries: Array  # (2, n)
+    node_wins: Array
+    level_tries: Array
+    level_wins: Array
+    levels: Array  # the level that each row of the pending generation used
+
+
+def no_evidence(n: int) -> Evidence:
+    nodes, levels = jnp.zeros((2, n), jnp.int32), jnp.zeros(len(_LEVELS), jnp.int32)
+    return Evidence(nodes, nodes, levels, levels, jnp.zeros(WORD, jnp.int32))
+
+
+def propose(
+    noise: Noise, evidence: Evidence, population: Array, words: Array, parents: Array, exploration: Array | float
+) -> tuple[Array, Evidence]:
+    """Boolean (32, n): the variables that each parent takes from its donor.
+
+    `population` is packed along individuals, and its first `words` rows are alive.
+    """
+    alive = jnp.arange(len(population))[:, None] < words
+    ones = jnp.where(alive, bits.count_ones(population), 0).sum(0, dtype=jnp.int32)
+    roots = _choose_roots(noise, evidence, parents, (ones > 0) & (ones < WORD * words), exploration)
+    holders = population[:, roots] ^ bits.spread(parents[jnp.arange(WORD), roots])
+    holders = jnp.where(alive, holders, 0)
+    donors = _choose_donors(noise, population, holders)
+    is_root = roots[:, None] == jnp.arange(len(ones), dtype=jnp.int32)
+    linkage = jnp.where((donors != parents) & ~is_root, _linkage(population, words, ones, holders, donors), 0)
+    levels = noise.choice(_win_rate(evidence.level_wins, evidence.level_tries, exploration), WORD)
+    least = jnp.asarray(_LEVELS)[levels] * linkage.max(1)
+    return is_root | ((linkage > 0) & (linkage >= least[:, None])), evidence._replace(levels=levels)
+
+
+def _win_rate(wins: Array, tries: Array, exploration: Array | float) -> Array:
+    """The posterior mean, with a prior worth `exploration` wins in twice as many tries."""
+    prior = jnp.asarray(exploration, jnp.float32)
+    return (wins.astype(jnp.float32) + prior) / (tries.astype(jnp.float32) + (prior + prior))
+
+
+def _choose_roots(noise: Noise, evidence: Evidence, parents: Array, varied: Array, exploration: Array | float) -> Array:
+    """For each parent, a variable whose other value has been winning and which somebody holds."""
+    rate = _win_rate(evidence.node_wins, evidence.node_tries, exploration) * jnp.where(varied, 1, np.float32(1e-6))
+    # Dividing by a uniform draw picks nearly in proportion to the rate, without a logarithm.
+    return _argmax(jnp.where(parents, rate[0], rate[1]) / noise.uniform(*parents.shape))
+
+
+def _argmax(positive: Array) -> Array:
+    """argmax along rows as a plain maximum, which vectorises: the index replaces the lowest bits."""
+    low = (1 << (positive.shape[1] - 1).bit_length()) - 1
+    if low >= 2**14:
+        return positive.argmax(1).astype(jnp.int32)
+    tagged = (lax.bitcast_convert_type(positive, jnp.int32) & ~low) | jnp.arange(positive.shape[1], dtype=jnp.int32)
+    return tagged.max(1) & low
+
+
+def _choose_donors(noise: Noise, population: Array, holders: Array) -> Array:
+    """Boolean (32, n): for each column of `holders`, one of the individuals in it."""
+    word = _argmax(bits.count_ones(holders.T).astype(jnp.float32) / noise.uniform(WORD, len(holders)))
+    held, turn = holders[word, jnp.arange(WORD)], noise.bits(WORD) % WORD
+    place = (WORD - 1 - lax.clz((held >> turn) | (held << (WORD - turn))) + turn) % WORD
+    return (population[word] >> place[:, None]) & 1 == 1
+
+
+def _linkage(population: Array, words: Array, ones: Array, holders: Array, donors: Array) -> Array:
+    """The squared correlation of each root's value with the donor's other values, up to a factor a row."""
+    both = lax.fori_loop(
+        0,
+        words,
+        lambda word, total: total + bits.count_ones(holders[word][:, None] & population[word]),
+        jnp.zeros(donors.shape, jnp.int32),
+    )
+    size = WORD * words
+    covariance = size * both - bits.count_ones(holders).sum(0, dtype=jnp.int32)[:, None] * ones
+    towards_donor = jnp.maximum(jnp.where(donors, covariance, -covariance), 0).astype(jnp.float32)
+    return towards_donor * towards_donor / jnp.maximum(ones * (size - ones), 1).astype(jnp.float32)
+
+
+def update(evidence: Evidence, changed: Array, children: Array, tried: Array, won: Array) -> Evidence:
+    """Count one generation. `changed` and `children` are packed words, (n,)."""
+    taken = jnp.stack([changed & ~children, changed & children])
+    used = evidence.levels == jnp.arange(len(_LEVELS))[:, None]
+    node_tries, node_wins = _fade(
+        evidence.node_tries + bits.count_ones(taken & bits.pack(tried)),
+        evidence.node_wins + bits.count_ones(taken & bits.pack(won)),
+        memory=64,
+    )
+    level_tries, level_wins = _fade(
+        evidence.level_tries + (used & tried).sum(1, dtype=jnp.int32),
+        evidence.level_wins + (used & won).sum(1, dtype=jnp.int32),
+        memory=256,
+    )
+    return Evidence(node_tries, node_wins, level_tries, level_wins, evidence.levels)
+
+
+def _fade(tries: Array, wins: Array, memory: int) -> tuple[Array, Array]:
+    """Halve long records. Integer counts keep a seed's run the same under vmap, bit for bit."""
+    return jnp.where(tries > memory, tries // 2, tries), jnp.where(tries > memory, wins // 2, wins)

@@ -1,0 +1,1 @@
+"""The one-call layer: a host loop over compiled chunks, with stops, progress and results."""

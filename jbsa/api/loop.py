@@ -1,0 +1,55 @@
+"""The host loop: advance the runs until each has a reason to stop."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jbsa.api.device_stepper import DeviceStepper
+from jbsa.api.host_stepper import HostStepper
+from jbsa.api.result import Reporter, Result
+from jbsa.api.runs import Run
+from jbsa.core import scores
+from jbsa.drivers.limited import Stop
+
+
+@dataclasses.dataclass
+class Loop:
+    runs: list[Run]
+    stepper: DeviceStepper | HostStepper
+    report: Reporter
+    began: float
+    max_seconds: float | None
+    callback: Callable[[Result], Any] | None
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    def finish(self, bar: Any) -> None:
+        while any(run.stop == Stop.RUNNING for run in self.runs):
+            for advanced in self.stepper.sweep(self.runs):
+                for index, run in advanced.items():
+                    self.runs[index] = run
+                self._show(bar)
+                if self._is_late():
+                    return self._end(Stop.TIME)
+            if self.callback is not None and self.callback(self.report(self.runs, self.seconds)):
+                return self._end(Stop.CALLBACK)
+
+    def _is_late(self) -> bool:
+        """Past the time limit, once every seed has something to report."""
+        late = self.max_seconds is not None and self.seconds >= self.max_seconds
+        return late and all(run.state.generation > 0 for run in self.runs)
+
+    def _end(self, stop: Stop) -> None:
+        self.runs = [dataclasses.replace(run, stop=stop) if run.stop == Stop.RUNNING else run for run in self.runs]
+
+    def _show(self, bar: Any) -> None:
+        if not bar.disable:
+            best = np.array(max(np.asarray(run.state.best_score).tolist() for run in self.runs), np.float32)
+            value = scores.decode(scores.oriented(best, self.report.sense), np.float64, np, self.report.sense)
+            bar.set_postfix_str(f"best {value:.10g}", refresh=False)
+            bar.update(sum(int(run.state.evaluations) for run in self.runs) - bar.n)

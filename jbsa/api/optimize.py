@@ -1,0 +1,133 @@
+"""`maximize`, `minimize` and `solve`."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbsa.algorithms.base import Algorithm
+from jbsa.api.device_stepper import DeviceStepper
+from jbsa.api.host_objective import HostObjective
+from jbsa.api.host_stepper import HostStepper
+from jbsa.api.loop import Loop
+from jbsa.api.progress import progress_bar
+from jbsa.api.result import Reporter, Result
+from jbsa.api.runs import start_runs
+from jbsa.api.settings import algorithm_of, limits_of
+from jbsa.core import checks
+from jbsa.drivers.limited import MAX_CHUNK
+from jbsa.drivers.objective import objective_of, value_alone
+from jbsa.problems.base import Problem
+
+MAX_SEEDS = 1_000_000
+
+
+def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
+    """`maximize` and `minimize` share one signature and one body."""
+
+    def optimize(
+        fun: Callable[..., Any],
+        n: int,
+        *,
+        args: tuple[Any, ...] = (),
+        method: str | Algorithm = "auto",
+        seed: int | Array = 0,
+        num_seeds: int | None = None,
+        x0: Any = None,
+        max_evaluations: int | None = None,
+        max_seconds: float | None = None,
+        target: float | None = None,
+        patience: int | None = None,
+        callback: Callable[[Result], Any] | None = None,
+        jit: bool = True,
+        vectorized: bool = False,
+        chunk_size: int | None = None,
+        violation: Callable[..., Any] | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Search the bit strings of length `n` for the best value of `fun(x, *args)`.
+
+        With no budget, time limit or patience, the run ends once it has long stopped improving.
+
+        Args:
+            fun: Takes one Boolean vector and returns a real scalar. NaN and infinities mark a point as invalid.
+            n: The number of variables.
+            args: Extra arguments. They are traced, so new data of the same shape does not recompile.
+            method: "auto", "mixing", "paper", or an algorithm object.
+            seed: An integer or a PRNG key.
+            num_seeds: Run this many independent searches. The result's fields gain a leading axis.
+            x0: Points to evaluate first, (n,) or (k, n). The result is never worse than the best of them.
+            max_evaluations: The most evaluations for each seed.
+            max_seconds: A limit on the whole call, compilation included, checked between generations.
+            target: Stop at a feasible point that is at least this good.
+            patience: Stop after this many evaluations without improvement.
+            callback: Called with the `Result` so far after each generation. A true return value stops the run.
+            jit: If False, `fun` is any Python function and gets NumPy arrays.
+            vectorized: If True, `fun` takes a (batch, n) array and returns one value a row.
+            chunk_size: Evaluate at most this many rows at once, to save memory.
+            violation: Called like `fun`; a positive value says how far a point breaks your constraints.
+            progress: Show a progress bar. The default shows one for a long run on a terminal or in a notebook.
+
+        >>> import jbsa
+        >>> jbsa.maximize(lambda x: x[:4].sum() - x[4:].sum(), 8, method="mixing", target=4).x.astype(int).tolist()
+        [1, 1, 1, 1, 0, 0, 0, 0]
+        """
+        began = time.perf_counter()
+        n = checks.num_variables(n)
+        key = checks.prng_key("seed", seed)
+        count = 1 if num_seeds is None else checks.whole("num_seeds", num_seeds, 1, MAX_SEEDS)
+        if callback is not None:
+            checks.function("callback", callback)
+        objective = objective_of(
+            fun, n, sense=sense, args=args, violation=violation, vectorized=vectorized, chunk_size=chunk_size
+        )
+        if objective.sense != sense:
+            raise ValueError(f'{name} was given a problem whose sense is "{objective.sense}"; use jbsa.solve(problem)')
+        algorithm = algorithm_of(method, n)
+        dtype = objective.dtype if checks.flag("jit", jit) else np.float64
+        limits = limits_of(
+            algorithm,
+            sense,
+            dtype,
+            x0=x0,
+            max_evaluations=max_evaluations,
+            max_seconds=max_seconds,
+            target=target,
+            bound=fun.bound if isinstance(fun, Problem) else None,
+            patience=patience,
+        )
+        stepper: DeviceStepper | HostStepper
+        if jit:
+            stepper = DeviceStepper(objective, limits, MAX_CHUNK if callback is None else 1)
+        else:
+            constraints = objective.violation if isinstance(fun, Problem) else violation
+            host = HostObjective(fun, constraints, args, vectorized, objective.chunk_size)
+            stepper = HostStepper(host.evaluate, sense, limits)
+        report = Reporter(sense, num_seeds is not None, target is not None, jnp.asarray if jit else np.array)
+        loop = Loop(start_runs(key, algorithm, count), stepper, report, began, max_seconds, callback)
+        with progress_bar(progress, max_evaluations and count * max_evaluations, "evaluations") as bar:
+            loop.finish(bar)
+        rounds = jit and jnp.issubdtype(dtype, jnp.floating)
+        return report(loop.runs, loop.seconds, (lambda x: float(value_alone(objective, x))) if rounds else None)
+
+    optimize.__name__ = optimize.__qualname__ = name
+    return optimize
+
+
+maximize = _one_call("max", "maximize")
+minimize = _one_call("min", "minimize")
+
+
+def solve(problem: Problem, **options: Any) -> Result:
+    """Optimise a `Problem` in its own sense. It takes the options of `maximize`, and stops at a known optimum.
+
+    >>> import jbsa
+    >>> jbsa.solve(jbsa.problems.trap(20), method="mixing").fun
+    20
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {problem!r:.80}; for a function, use maximize or minimize")
+    return (maximize if problem.sense == "max" else minimize)(problem, problem.n, **options)

@@ -1,0 +1,83 @@
+"""One seed's search, as the host keeps it between compiled chunks."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jbsa.algorithms.base import Algorithm, State
+from jbsa.core.pytrees import take
+from jbsa.drivers.limited import Stop, Trail
+from jbsa.drivers.run import init_key
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Immutable, so that an interrupt can never leave one half updated."""
+
+    key: np.ndarray  # key data
+    algorithm: Algorithm
+    state: State
+    trail: "TrailLog"
+    stop: Stop = Stop.RUNNING
+    dtype: Any = np.dtype(np.int64)  # of the values seen so far
+
+    def after(self, state: State, stop: int, trail: Trail) -> "Run":
+        """The run some generations later, moved to the algorithm's next stage if it has filled this one."""
+        algorithm, done = self.algorithm, int(state.generation) - int(self.state.generation)
+        if stop == Stop.FULL:
+            algorithm, stop = algorithm.enlarged() or algorithm, Stop.RUNNING
+            state = state._replace(search=jax.device_get(_adopt(algorithm, state.search)))
+        log = TrailLog(Trail(*(np.array(part[:done]) for part in trail)), self.trail)
+        return dataclasses.replace(self, algorithm=algorithm, state=state, trail=log, stop=Stop(int(stop)))
+
+
+@dataclasses.dataclass
+class TrailLog:
+    """A linked list of trails, so that adding a chunk copies nothing."""
+
+    last: Trail
+    earlier: "TrailLog | None" = None
+
+    def whole(self) -> Trail:
+        parts, link = [self.last], self.earlier
+        while link is not None:
+            parts.append(link.last)
+            link = link.earlier
+        self.last, self.earlier = Trail(*map(np.concatenate, zip(*reversed(parts), strict=True))), None
+        return self.last
+
+
+def start_runs(key: Array, algorithm: Algorithm, count: int) -> list[Run]:
+    """Seed i has the key `fold_in(key, i)`, however many seeds there are."""
+    empty = Trail(np.zeros(0, np.int32), np.zeros((0, 5), np.float32))
+    keys = np.asarray(_seed_keys(key, np.arange(count, dtype=np.uint32)))
+    return [Run(data, algorithm, jax.device_get(_init(algorithm, data)), TrailLog(empty)) for data in keys]
+
+
+def unstack(tree: Any, count: int) -> list[Any]:
+    tree = jax.device_get(tree)
+    return [take(tree, index) for index in range(count)]
+
+
+@jax.jit
+def _seed_keys(key: Array, indices: Array) -> Array:
+    # Runs store plain key data, so every kind of key is first turned into the default kind.
+    root = jax.random.wrap_key_data(jax.random.key_data(key)[-2:], impl="threefry2x32")
+    return jax.random.key_data(jax.vmap(lambda index: jax.random.fold_in(root, index))(indices))
+
+
+def typed(key: Any) -> Array:
+    return jax.random.wrap_key_data(key, impl="threefry2x32")
+
+
+@jax.jit
+def _init(algorithm: Algorithm, key: Array) -> State:
+    return algorithm.init(init_key(typed(key)))
+
+
+@jax.jit
+def _adopt(algorithm: Algorithm, search: Any) -> Any:
+    return algorithm.adopt(search)

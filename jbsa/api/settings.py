@@ -1,0 +1,69 @@
+"""From a user's arguments to an algorithm and its limits."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbsa.algorithms.base import Algorithm
+from jbsa.algorithms.mixing import mixing_bsa
+from jbsa.algorithms.paper import paper_bsa
+from jbsa.core import checks, scores
+from jbsa.drivers.limited import MAX_EVALUATIONS, Limits
+
+METHODS: dict[str, Callable[[int], Algorithm]] = {"auto": mixing_bsa, "mixing": mixing_bsa, "paper": paper_bsa}
+_UNREACHABLE = np.array([1, 0, 0, 0, 0], np.float32)
+_PATIENCE_WITH_TARGET = 10
+
+
+def algorithm_of(method: str | Algorithm, n: int) -> Algorithm:
+    if not isinstance(method, Algorithm):
+        return METHODS[checks.one_of("method", method, METHODS)](n)
+    if method.n != n:
+        raise ValueError(f"method was built for {method.n} variables, but n is {n}")
+    return method
+
+
+def limits_of(
+    algorithm: Algorithm,
+    sense: str,
+    dtype: Any = np.float64,
+    *,
+    x0: Any = None,
+    max_evaluations: int | None = None,
+    max_seconds: float | None = None,
+    target: float | None = None,
+    bound: Any = None,
+    patience: int | None = None,
+) -> Limits:
+    """Limits that are sure to end a run. `bound` is a target that the problem supplies, which may be out of reach."""
+    budget = MAX_EVALUATIONS
+    if max_evaluations is not None:
+        budget = min(checks.whole("max_evaluations", max_evaluations), budget)
+    if max_seconds is not None and checks.real("max_seconds", max_seconds, 0) == math.inf:
+        max_seconds = None
+    starts = None if x0 is None else checks.bit_rows("x0", x0, algorithm.n)
+    if starts is not None and len(starts) > budget:
+        raise ValueError(f"x0 has {len(starts)} rows, more than max_evaluations")
+    unlimited = max_evaluations is None and max_seconds is None and patience is None
+    if unlimited:
+        patience = algorithm.default_patience * (1 if target is None else _PATIENCE_WITH_TARGET)
+    waiting = MAX_EVALUATIONS if patience is None else min(checks.whole("patience", patience), MAX_EVALUATIONS)
+    goal = _target_score(bound if target is None else target, sense, dtype)
+    return Limits(np.int32(budget), goal, np.int32(waiting), np.bool_(unlimited), starts)
+
+
+def _target_score(target: Any, sense: str, dtype: Any) -> np.ndarray:
+    if target is None:
+        return _UNREACHABLE
+    target = checks.real("target", target)
+    if jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize < 8:
+        with np.errstate(over="ignore"):
+            target = float(np.array(target).astype(dtype))  # so that a float32 0.9 reaches a target of 0.9
+    if math.isinf(target):
+        if (target > 0) == (sense == "max"):
+            return _UNREACHABLE
+        target = math.copysign(np.finfo(float).max, target)
+    return scores.oriented(scores.encode_host([target])[0], sense)

@@ -1,0 +1,38 @@
+"""The command line's grammar."""
+
+import argparse
+
+
+def number(text: str) -> int | float:
+    """An int where possible, so that a large target stays exact."""
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 1e6."""
+    value = number(text)
+    if not float(value).is_integer():
+        raise ValueError(text)
+    return int(value)
+
+
+def parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("problem", metavar="FILE_OR_NAME", help="an instance file, or a benchmark such as trap5:180")
+    shared.add_argument("--json", action="store_true", help="print one JSON object")
+    shared.add_argument("--seed", type=int, default=0)
+    shared.add_argument("--format", help="maxcut, orlib, biqmac, qbsolv, cnf or wcnf (default: told from the file)")
+    shared.add_argument("--index", type=int, help="which instance of an OR-Library file, counted from 0")
+    shared.add_argument("--sense", choices=["max", "min"], help="override the format's sense")
+
+    top = argparse.ArgumentParser(prog="jbsa", description="Optimise and sample functions of bit strings.")
+    commands = top.add_subparsers(dest="command", required=True)
+    solve = commands.add_parser("solve", parents=[shared], help="find the best bit string")
+    solve.add_argument("--method", default="auto", help="auto (the default), mixing or paper")
+    solve.add_argument("--target", type=number, help="stop at this value")
+    solve.add_argument("--max-seconds", type=float, help="stop after this long")
+    solve.add_argument("--max-evaluations", type=count, help="stop after this many evaluations")
+    return top

@@ -1,0 +1,46 @@
+"""Cheap random numbers for search: a counter-based hash, far quicker than threefry to compile and to run.
+
+Samplers, whose law must be exact, use `jax.random` instead.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+def scramble(word: Array) -> Array:
+    """A bijection of 32-bit words in which each input bit affects every output bit."""
+    word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
+    word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
+    return word ^ (word >> 16)
+
+
+class Noise:
+    """Successive independent draws from one key. Make one inside each traced function and let it die there."""
+
+    def __init__(self, key: Array) -> None:
+        self._words = jax.random.key_data(key)
+        self._draws = 0
+
+    def bits(self, *shape: int) -> Array:
+        """Random 32-bit words."""
+        self._draws += 1
+        stream = scramble(self._words[0] + np.uint32(self._draws * 0x9E3779B9 % 2**32))
+        counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+        return scramble(((counter + stream) * np.uint32(0x9E3779B1)) ^ self._words[-1])
+
+    def uniform(self, *shape: int) -> Array:
+        """Float32 numbers strictly between 0 and 1."""
+        return ((self.bits(*shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+    def below(self, limit: Array | int, *shape: int) -> Array:
+        """Integers from 0 up to, but not including, `limit`."""
+        return (self.bits(*shape) >> 1).astype(jnp.int32) % jnp.asarray(limit, jnp.int32)
+
+    def choice(self, weights: Array, *shape: int) -> Array:
+        """Indices into a vector of weights, drawn in proportion to them."""
+        edges = jnp.cumsum(weights)
+        return (self.uniform(*shape, 1) * edges[-1] > edges[:-1]).sum(-1, dtype=jnp.int32)

@@ -1,0 +1,1 @@
+"""Pure drivers, which can be jitted, vmapped and sharded."""

@@ -1,0 +1,95 @@
+"""What every algorithm must do. Add a new one to `CASES`."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jbsa
+from jbsa.core.pytrees import take
+
+N, GENERATIONS = 15, 24
+KEYS = jax.random.split(jax.random.key(0), 3)
+# The algorithm, one of its rates, and two values of that rate.
+CASES = {
+    "paper": (jbsa.paper_bsa(N), "truncation", (0.1, 0.9)),
+    "mixing": (jbsa.mixing_bsa(N), "exploration", (0.01, 50.0)),
+}
+pytestmark = pytest.mark.parametrize("name", CASES)
+
+
+def trap(seed=0):
+    return jbsa.problems.shuffled(jbsa.problems.trap(N), seed)
+
+
+def test_one_trace_serves_many_keys_and_problems(name):
+    chex.clear_trace_counter()
+
+    @jax.jit
+    @chex.assert_max_traces(1)
+    def solve(key, problem):
+        return jbsa.run(key, CASES[name][0], problem, GENERATIONS)
+
+    for seed, key in enumerate(KEYS):
+        state, history = solve(key, trap(seed))
+        assert trap(seed)(state.best_x) == state.best_value == history.best_value[-1]
+        assert (np.diff(history.best_value) >= 0).all()
+
+
+def test_vmap_over_seeds_and_a_rate_leaks_no_tracer(name):
+    algorithm, rate, values = CASES[name]
+
+    def solve(key, value):
+        return jbsa.run(key, dataclasses.replace(algorithm, **{rate: value}), trap(), GENERATIONS)[0]
+
+    with jax.checking_leaks():
+        states = jax.jit(jax.vmap(solve))(KEYS[np.array([0, 1, 0])], jnp.array(values)[np.array([0, 0, 1])])
+    np.testing.assert_array_equal(trap()(states.best_x), states.best_value)
+    for other in 1, 2:  # the seed matters, and so does the rate
+        assert not all(jax.tree.leaves(jax.tree.map(np.array_equal, take(states, 0), take(states, other))))
+
+
+def test_ask_and_tell_keep_shapes_and_count_exactly(name):
+    algorithm = CASES[name][0]
+    ask, tell = jax.jit(algorithm.ask), jax.jit(algorithm.tell)
+    first = state = algorithm.init(KEYS[0])
+    evaluated, invalid, best = 0, 0, -np.inf
+    for generation in range(GENERATIONS):
+        ask_key, tell_key = jax.random.split(jax.random.fold_in(KEYS[1], generation))
+        population, active, state = ask(ask_key, state)
+        assert population.dtype == active.dtype == bool
+        values = np.where(population[:, 0], np.nan, trap()(population)).astype(np.float32)
+        state, info = tell(tell_key, state, population, np.where(active, values, np.float32(1e9)))
+        chex.assert_trees_all_equal_shapes_and_dtypes(first, state)
+        assert info.evaluated == active.sum()
+        evaluated, invalid = evaluated + active.sum(), invalid + np.isnan(values[active]).sum()
+        best = np.nanmax([best, *values[active]])
+    assert (state.evaluations, state.invalid, state.best_value) == (evaluated, invalid, best)
+    assert invalid > 0
+    assert not state.best_x[0]
+    assert not any(np.isnan(leaf).any() for leaf in jax.tree.leaves(state))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_every_dtype_of_fitness_traces_and_is_kept(name, x64):
+    with jax.enable_x64(x64):
+        for dtype in [jnp.int32, jnp.float32, jnp.bfloat16] + [jnp.int64, jnp.float64] * x64:
+            state, _ = jax.eval_shape(
+                lambda key, dtype=dtype: jbsa.run(key, CASES[name][0], lambda x: x.sum().astype(dtype), 2), KEYS[0]
+            )
+            assert state.best_value.dtype == dtype
+
+
+def test_x64_keeps_values_that_float32_cannot_tell_apart(name):
+    with jax.enable_x64(True):
+        state, _ = jbsa.run(KEYS[0], CASES[name][0], lambda x: 2**55 + x.sum(), GENERATIONS)
+        assert int(state.best_value) - 2**55 == state.best_x.sum() >= N - 2
+
+
+def test_lowers_for_cuda_and_tpu(name):
+    solve = jax.jit(lambda key, problem: jbsa.run(key, CASES[name][0], problem, 2)[0].best_x)
+    exported = jax.export.export(solve, platforms=["cuda", "tpu"])(KEYS[0], trap())
+    assert "callback" not in exported.mlir_module()
