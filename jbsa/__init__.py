@@ -1,7 +1,7 @@
 """Optimise and sample functions of bit strings by learning which variables belong together."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 # Names load on first use, so that `jbsa --help` does not wait for JAX.
 _HOMES = {
@@ -10,16 +10,20 @@ _HOMES = {
     "Problem": "problems.base",
     "ReadError": "readers",
     "Result": "api.result",
+    "Samples": "sampling.samples",
     "State": "algorithms.base",
+    "anneal": "drivers.anneal",
+    "annealer": "algorithms.annealing",
     "maximize": "api.optimize",
     "minimize": "api.optimize",
     "mixing_bsa": "algorithms.mixing",
     "paper_bsa": "algorithms.paper",
     "read": "readers",
     "run": "drivers.run",
+    "sample": "sampling.sample",
     "solve": "api.optimize",
 }
-_SUBPACKAGES = ("hypergraph", "problems")
+_SUBPACKAGES = ("chains", "hypergraph", "problems")
 __all__ = [*_HOMES, *_SUBPACKAGES]
 
 

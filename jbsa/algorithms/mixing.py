@@ -94,7 +94,7 @@ class MixingBSA(Algorithm):
         climb, over = climbing.update(search.climb, tried, won)
         after_climbing = search._replace(climb=climb, climbed=search.climbed + over)
         # Row 0 holds the best of earlier restarts, which says nothing of this one's progress.
-        newcomers = select(won & ((turn > 0) | (jnp.arange(WORD) > 0)), told, scores.INVALID[None])
+        newcomers = jnp.where((won & ((turn > 0) | (jnp.arange(WORD) > 0)))[:, None], told, scores.INVALID)
         leader = newcomers[scores.best_index(newcomers)]
         leads = scores.beats(leader, search.leader)
         after_mixing = search._replace(

@@ -22,7 +22,7 @@ class Run:
     state: State
     trail: "TrailLog"
     stop: Stop = Stop.RUNNING
-    dtype: Any = np.dtype(np.int64)  # of the values seen so far
+    dtype: Any = np.int64  # of the values seen so far
 
     def after(self, state: State, stop: int, trail: Trail) -> "Run":
         """The run some generations later, moved to the algorithm's next stage if it has filled this one."""

@@ -99,9 +99,9 @@ def prng_key(name: str, seed: Any) -> jax.Array:
             raise ValueError(f"{name} must be one key, not an array of shape {seed.shape}")
         return seed
     if isinstance(seed, jax.Array | np.ndarray) and seed.dtype == np.uint32 and seed.shape == (2,):
-        return jax.random.wrap_key_data(seed)
+        return jax.random.wrap_key_data(jax.numpy.asarray(seed))
     if is_traced(seed):
         return jax.random.key(seed)
     # Without x64, jax.random.key drops the upper half of a seed.
     halves = divmod(whole(name, seed, 0, 2**64 - 1), 2**32)
-    return jax.random.wrap_key_data(np.array(halves, np.uint32), impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.numpy.asarray(np.array(halves, np.uint32)), impl="threefry2x32")

@@ -32,6 +32,10 @@ class Noise:
         counter = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
         return scramble(((counter + stream) * np.uint32(0x9E3779B1)) ^ self._words[-1])
 
+    def coins(self, *shape: int) -> Array:
+        """Fair Booleans."""
+        return self.bits(*shape) >> 31 == 1
+
     def uniform(self, *shape: int) -> Array:
         """Float32 numbers strictly between 0 and 1."""
         return ((self.bits(*shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23

@@ -77,7 +77,7 @@ def decode(scores: Any, dtype: DTypeLike, xp: Any = jnp, sense: str = "max") -> 
     """The values back, with jax.numpy or NumPy. An invalid score gives the worst infinity, or 0 as an integer."""
     power = exponent_of(scores, xp)
     if jnp.issubdtype(dtype, jnp.floating):
-        wide = np.float64 if np.dtype(dtype).itemsize == 8 else np.float32
+        wide: Any = np.float64 if np.dtype(dtype).itemsize == 8 else np.float32
         fraction = sum(scores[..., 4 - k].astype(wide) * 2.0 ** (shift - 63) for k, shift in enumerate(_SHIFTS[::-1]))
         worst = -np.inf if sense == "max" else np.inf
         return xp.where(is_valid(scores), xp.ldexp(fraction, power), worst).astype(dtype)

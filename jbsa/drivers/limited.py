@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.core import scores
+from jbsa.core.platform import jit_with_full_vectors
 from jbsa.core.pytrees import select, take
 from jbsa.drivers.objective import Objective
 from jbsa.drivers.run import generation_keys
@@ -81,7 +82,7 @@ def tell_within(
     return state, stop_of(algorithm, limits, state)
 
 
-@jax.jit
+@jit_with_full_vectors
 def advance(
     keys: Array, algorithm: Algorithm, objective: Objective, limits: Limits, states: State, most: Array
 ) -> tuple[State, Array, Trail]:

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jbsa.annealing.engine import Landscape
 from jbsa.core.pytrees import pytree, static
 
 SENSES = ("max", "min")
@@ -18,12 +19,14 @@ class Problem:
         sense: "max" or "min".
         optimum: The best value, where it is known.
         format: The file format that the problem was read from, if any.
+        landscape: Its terms laid out for annealing, where they are known.
     """
 
     n: int = static()
     sense: str = static(default="max")
     optimum: Array | None = None
     format: str | None = static(default=None)
+    landscape: Landscape | None = None
 
     def __call__(self, x: ArrayLike) -> Array:
         """The value of one bit string, or of each along the leading axes."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jbsa.annealing.clauses import clause_landscape
 from jbsa.core.checks import is_traced, num_variables
 from jbsa.core.pytrees import pytree
 from jbsa.problems.base import Problem
@@ -96,13 +97,17 @@ def from_literals(
     kept = np.ones(len(lengths), bool)
     kept[clause_of[np.diff(keys >> 1, prepend=-1) == 0]] = False
     used = kept[clause_of]
-    weights = (weights * ~hard)[kept]
+    weights, hard = (weights * ~hard)[kept], hard[kept]
+    dtype = value_type("weights", weights)
+    flat = variables[used], keys[used] % 2 == 1, (kept.cumsum() - 1)[clause_of[used]]
+    landscape = clause_landscape(n, *flat, weights, hard)
     return MaxSat(
         n=n,
         sense=sense,
-        variables=jnp.asarray(variables[used].astype(np.int32)),
-        signs=jnp.asarray(keys[used] % 2 == 1),
-        clause_of=jnp.asarray((kept.cumsum(dtype=np.int32) - 1)[clause_of[used]]),
-        weights=jnp.asarray(weights.astype(value_type("weights", weights))),
-        hard=jnp.asarray(hard[kept]),
+        landscape=landscape,
+        variables=landscape.literals[0],
+        signs=landscape.literals[1],
+        clause_of=landscape.literals[2],
+        weights=jnp.asarray(weights.astype(dtype)),
+        hard=jnp.asarray(hard),
     )

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
+from jbsa.annealing.pairs import pair_landscape
 from jbsa.core.checks import is_traced, num_variables, one_of
 from jbsa.core.pytrees import pytree, static
 from jbsa.problems.base import SENSES, Problem
@@ -149,11 +150,13 @@ def from_entries(
     elif form == "spin":
         offset = offset + weights[loop].sum(dtype=dtype)
     dtype = value_type(name, couplings, linear, offset, either_sign=form == "spin")
+    pairs = np.stack(np.divmod(keys, n), 1)
     return Quadratic(
         n=n,
         sense=sense,
         form=form,
-        pairs=jnp.asarray(np.stack(np.divmod(keys, n), 1).astype(np.int32)),
+        landscape=pair_landscape(n, form, pairs, couplings, linear),
+        pairs=jnp.asarray(pairs.astype(np.int32)),
         couplings=jnp.asarray(couplings.astype(dtype)),
         linear=jnp.asarray(linear.astype(dtype)),
         offset=jnp.asarray(offset.astype(dtype)),

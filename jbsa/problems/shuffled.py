@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jbsa.annealing.relabelled import Relabelled
 from jbsa.core.checks import whole
 from jbsa.core.pytrees import pytree
 from jbsa.problems.base import Problem
@@ -46,12 +47,18 @@ def shuffled(problem: Problem, seed: int = 0) -> Shuffled:
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, not {problem!r}")
     rng = np.random.default_rng(whole("seed", seed, 0))
+    permutation = jnp.asarray(rng.permutation(problem.n).astype(np.int32))
+    mask, inner = jnp.asarray(rng.integers(2, size=problem.n) == 1), problem.landscape
+    landscape = inner and Relabelled(
+        n=inner.n, typical=inner.typical, smallest=inner.smallest, inner=inner, permutation=permutation, mask=mask
+    )
     return Shuffled(
         n=problem.n,
         sense=problem.sense,
         optimum=problem.optimum,
         format=problem.format,
+        landscape=landscape,
         problem=problem,
-        permutation=jnp.asarray(rng.permutation(problem.n).astype(np.int32)),
-        mask=jnp.asarray(rng.integers(2, size=problem.n) == 1),
+        permutation=permutation,
+        mask=mask,
     )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jbsa.annealing.tables import table_landscape
 from jbsa.core.checks import is_traced, num_variables, one_of
 from jbsa.core.pytrees import pytree
 from jbsa.problems.base import SENSES, Problem
@@ -93,6 +94,7 @@ def from_tables(n: int, variables: list[np.ndarray], tables: list[Any], sense: s
         n=n,
         sense=sense,
         optimum=optimum,
+        landscape=table_landscape(n, variables, tables),
         variables=tuple(jnp.asarray(group.astype(np.int32)) for group in variables),
         tables=tuple(jnp.asarray(group.astype(dtype)) for group in tables),
     )

@@ -1,0 +1,133 @@
+import dataclasses
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy import stats
+
+import jbsa
+from jbsa import problems
+from jbsa.annealing.pairs import DensePairs, SparsePairs
+
+KEY, N = jax.random.key(0), 8
+EVERY_POINT = np.array(list(itertools.product([False, True], repeat=N)))
+RING = [(i, (i + 1) % N) for i in range(N)] + [(0, 4)]
+
+
+def small_problem(kind):
+    rng = np.random.default_rng(1)
+    clauses = [(1 + rng.permutation(N)[:k]) * rng.choice([-1, 1], k) for k in [1, 2, 2, 3, 3, 3, 5, 8] * 2]
+    tables = [(rng.permutation(N)[:k], rng.integers(4, size=2**k)) for k in (1, 2, 3, 3, 4)]
+    makers = {
+        "cut": lambda: problems.maxcut(N, RING, rng.integers(-2, 3, len(RING))),
+        "wide spins": lambda: problems.ising(N, RING, rng.integers(-300, 300, len(RING)), rng.integers(-99, 99, N)),
+        "float spins": lambda: problems.shuffled(
+            problems.ising(N, RING, rng.normal(size=len(RING)), rng.normal(size=N))
+        ),
+        "dense": lambda: problems.qubo(rng.normal(size=(N, N))),
+        "clauses": lambda: problems.maxsat(N, clauses, rng.integers(1, 4, len(clauses))),
+        "tables": lambda: problems.hyperedge_sum(N, tables, sense="min"),
+    }
+    return makers[kind]()
+
+
+@pytest.mark.parametrize("kind", ["cut", "wide spins", "float spins", "dense", "clauses", "tables"])
+def test_a_fixed_temperature_gives_the_boltzmann_law(kind):
+    """Any wrong gain, term update or colouring shifts the law of the final states."""
+    problem = small_problem(kind)
+    values = np.asarray(problem(EVERY_POINT), float) * (1 if problem.sense == "max" else -1)
+    beta = 0.8 / values.std()
+    expected = np.exp(beta * values) / np.exp(beta * values).sum()
+    keys = jax.random.split(KEY, 200)
+    x, reported = jax.jit(lambda: jax.lax.map(lambda key: jbsa.anneal(key, problem, betas=np.full(60, beta)), keys))()
+    np.testing.assert_array_equal(reported, problem(x))
+    counts = np.bincount(np.asarray(x).reshape(-1, N) @ 2 ** np.arange(N)[::-1], minlength=2**N)
+    assert stats.chisquare(counts, expected * counts.sum()).pvalue > 1e-4
+
+
+def test_chains_are_independent():
+    problem = problems.spin_glass(64)
+    anneal = jax.jit(lambda keys: jax.lax.map(lambda key: jbsa.anneal(key, problem, betas=np.full(20, 0.4))[1], keys))
+    values = np.asarray(anneal(jax.random.split(KEY, 1000)), float)
+    assert 0.8 < 64 * values.mean(1).var() / values.var() < 1.2
+
+
+def test_a_hub_overflows_no_accumulator():
+    star = problems.maxcut(301, [(0, leaf) for leaf in range(1, 301)])
+    assert (jbsa.anneal(KEY, star, num_sweeps=50)[1] >= 298).all()
+
+
+def test_a_long_clause_overflows_no_counter():
+    problem = problems.maxsat(300, [range(-300, 0), *([k] for k in range(1, 301))], [1000] + [1] * 300)
+    assert jbsa.anneal(KEY, problem, num_sweeps=200)[1].min() == 1
+
+
+def test_hard_clauses_hold_at_the_end():
+    rng = np.random.default_rng(0)
+    conflicts = -1 - np.array([rng.permutation(N)[:2] for _ in range(10)])
+    problem = problems.maxsat(
+        N, [*conflicts, *([k + 1] for k in range(N))], rng.integers(1, 999, 18), np.arange(18) < 10
+    )
+    x, values = jbsa.anneal(KEY, problem, num_sweeps=200)
+    assert not problem.violation(x).any()
+    assert values.min() == problem(EVERY_POINT)[problem.violation(EVERY_POINT) == 0].min()
+
+
+def test_whole_hyperedges_flip_so_that_traps_are_solved():
+    table = [5 if u == 5 else 4 - u for u in map(int.bit_count, range(32))]
+    problem = problems.hyperedge_sum(100, [(range(k, k + 5), table) for k in range(0, 100, 5)], optimum=100)
+    result = jbsa.solve(problems.shuffled(problem))
+    assert (result.fun, result.reason) == (100, "target")
+    assert result.nit < 5
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e6])
+def test_the_temperatures_follow_the_weights(scale):
+    glass = problems.spin_glass(100)
+    scaled = problems.ising(100, glass.pairs, scale * np.asarray(glass.couplings) * np.pi, sense="max")
+    x, _ = jbsa.anneal(KEY, scaled, num_sweeps=300)
+    assert glass(x).mean() >= jbsa.anneal(KEY, glass, num_sweeps=300)[1].mean() - 1
+
+
+def test_traced_weights_vmap_and_an_optax_schedule():
+    def best(weights):
+        problem = problems.maxcut(N, RING, weights)
+        return jbsa.anneal(KEY, problem, num_sweeps=50, betas=optax.linear_schedule(0.1, 9, 50))[1].max()
+
+    weights = np.random.default_rng(0).integers(-5, 5, (3, len(RING)))
+    expected = [problems.maxcut(N, RING, row)(EVERY_POINT).max() for row in weights]
+    np.testing.assert_array_equal(jax.vmap(best)(jnp.asarray(weights)), expected)
+
+
+def test_memory_follows_the_terms():
+    def size(n):
+        edges = np.random.default_rng(0).integers(n, size=(3 * n, 2))
+        problem = problems.maxcut(n, np.r_[edges, [(0, k) for k in range(n // 10)]])
+        assert isinstance(problem.landscape, SparsePairs)
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(problem))
+
+    assert size(20_000) < 12 * size(2_000)
+    assert isinstance(small_problem("dense").landscape, DensePairs)
+
+
+def test_solve_anneals_longer_and_longer_and_keeps_the_best():
+    problem = dataclasses.replace(problems.spin_glass(64), sense="min")
+    result = jbsa.solve(problem, max_evaluations=64 * 8)
+    assert result.state.search.length > 500
+    assert problem(result.x) == result.fun == result.history.best_value.min() < -70
+
+
+def test_a_black_box_is_refused():
+    with pytest.raises(ValueError, match="terms are known"):
+        jbsa.anneal(KEY, problems.trap(10))
+
+
+@pytest.mark.parametrize(
+    "path", ["gset/G11.txt", "satlib/uf250-01.cnf", "wcnf/auctions_wt-cat_sched_60_70_0003.txt.wcnf"]
+)
+def test_published_optima_are_reached(data, path):
+    best = {"g": 564, "s": 0, "w": 61169}[path[0]]
+    assert jbsa.solve(jbsa.read(data / "instances" / path), target=best).success
