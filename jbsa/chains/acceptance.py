@@ -16,6 +16,7 @@ def gain(new: Array, old: Array) -> Array:
 
 def cooled(change: Array, temperature: Array) -> Array:
     """`change / temperature`, with the right limits at zero and at infinity."""
+    temperature = jnp.where(temperature > 0, temperature, 0)  # a schedule that ends at zero may round to below it
     return jnp.where((change == 0) | jnp.isinf(change), change, change / temperature)
 
 

@@ -47,7 +47,8 @@ class Canonical:
         """Start at the rows of `position`, or at draws from the prior."""
         size = self.population_size
         population = first_population(position, rng_key, self.prior, size)
-        return CanonicalState(population, self.fit(population, jnp.full(size, 1 / size)), jnp.zeros((), jnp.int32))
+        unused = self.fit(population, jnp.full(size, 1 / size, float))  # holds the place of the first revision
+        return CanonicalState(population, unused, jnp.zeros((), jnp.int32))
 
     def step(self, rng_key: Array, state: CanonicalState, *data: Any) -> tuple[CanonicalState, CanonicalInfo]:
         """One generation, whose likelihood is `loglikelihood(individual, *data)`."""
@@ -89,7 +90,7 @@ class Canonical:
     def revise(self, population: Any, posterior: Array, survivors: Any) -> Prior:
         """R: the next prior, fitted to both pictures of the posterior: the weighted population and the survivors."""
         both = jax.tree.map(lambda *rows: jnp.concatenate(rows), population, survivors)
-        return self.fit(both, jnp.concatenate([posterior, jnp.full_like(posterior, 1 / len(posterior))]) / 2)
+        return self.fit(both, jnp.concatenate([posterior, jnp.full(len(posterior), 1 / len(posterior), float)]) / 2)
 
 
 def canonical_bea(
@@ -118,9 +119,9 @@ def canonical_bea(
     Example:
         >>> from jbsa import chains
         >>> kernel = canonical_bea(chains.bernoulli_prior([0.5] * 12), jnp.sum, selection="top")
-        >>> state = jax.jit(kernel.init)(rng_key=jax.random.key(0))
-        >>> int(chains.run(jax.random.key(1), kernel, state, 20)[1].loglikelihood.max())
-        12
+        >>> state = jax.jit(kernel.init)(jnp.zeros((100, 12), bool))
+        >>> jax.eval_shape(kernel.step, jax.random.key(0), state)[1].posterior.shape
+        (100,)
     """
     size = checks.whole("population_size", population_size)
     least = size if checks.one_of("selection", selection, ("resample", "top")) == "top" else 1

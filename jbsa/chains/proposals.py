@@ -100,7 +100,7 @@ class RandomWalk(Proposal):
         leaves, structure = jax.tree.flatten(position)
         if not any(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in leaves):
             raise TypeError("random_walk moves floats, and the position has none; use flip for bits")
-        return structure.unflatten(map(move, jax.random.split(rng_key, len(leaves)), leaves)), _SYMMETRIC
+        return jax.tree.unflatten(structure, map(move, jax.random.split(rng_key, len(leaves)), leaves)), _SYMMETRIC
 
 
 @pytree

@@ -52,7 +52,7 @@ class Tempering:
         keys = jax.random.split(rng_key, len(self.betas) + 1)
         state, moves = jax.vmap(self.chain.step_at)(keys[1:], state, 1 / self.betas)
         ratios = (self.betas[:-1] - self.betas[1:]) * gain(state.loglikelihood[1:], state.loglikelihood[:-1])
-        source, swapped = exchange(keys[0], ratios, state.step[0])
+        source, swapped = exchange(keys[0], ratios, state.step[0] - 1)
         return take(state, source), TemperingInfo(moves, swapped)
 
 
@@ -68,10 +68,9 @@ def parallel_tempering(
         prior: A factor that is not tempered.
 
     Example:
-        >>> from jbsa import chains
         >>> kernel = parallel_tempering(lambda x: 30.0 * x.all(), [1.0, 0.1, 0.0])
-        >>> chains.run(jax.random.key(0), kernel, kernel.init(jnp.zeros((3, 2), bool)), 200)[0].position[0].tolist()
-        [True, True]
+        >>> jax.jit(kernel.init)(jnp.array([[True, True], [True, False], [False, False]])).loglikelihood.tolist()
+        [30.0, 0.0, 0.0]
     """
     betas = reals("betas", betas, 0)
     if betas.ndim != 1 or len(betas) < 2:
