@@ -31,8 +31,17 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="jbsa", description="Optimise and sample functions of bit strings.")
     commands = top.add_subparsers(dest="command", required=True)
     solve = commands.add_parser("solve", parents=[shared], help="find the best bit string")
-    solve.add_argument("--method", default="auto", help="auto (the default), mixing or paper")
+    solve.add_argument("--method", default="auto", help="auto (the default), anneal, mixing or paper")
     solve.add_argument("--target", type=number, help="stop at this value")
     solve.add_argument("--max-seconds", type=float, help="stop after this long")
     solve.add_argument("--max-evaluations", type=count, help="stop after this many evaluations")
+
+    sample = commands.add_parser("sample", parents=[shared], help="draw bit strings in proportion to exp(beta * value)")
+    sample.add_argument("--beta", type=float, default=1.0, help="the inverse temperature (default: 1)")
+    sample.add_argument("--method", default="auto", help="auto (the default), metropolis or tempering")
+    sample.add_argument("--num-chains", type=count, default=16, help="how many chains (default: 16)")
+    sample.add_argument("--num-draws", type=count, default=1000, help="draws kept from each chain (default: 1000)")
+    sample.add_argument("--num-warmup", type=count, default=500, help="steps discarded first (default: 500)")
+    sample.add_argument("--thin", type=count, default=1, help="steps from one draw to the next (default: 1)")
+    sample.add_argument("--output", metavar="FILE", help="save the draws and their values as a NumPy .npz file")
     return top

@@ -9,6 +9,7 @@ from argparse import Namespace
 from typing import Any
 
 import jax
+import numpy as np
 
 import jbsa
 from jbsa.api.result import bit_text
@@ -41,6 +42,27 @@ def solve(options: Namespace) -> int:
             else (f"no: {int(problem.violation(result.x))} hard clauses are broken")
         )
     _print(report, options.json)
+    return 0
+
+
+def sample(options: Namespace) -> int:
+    problem = _load(options)
+    if options.output is not None and not os.path.isdir(os.path.dirname(options.output) or "."):
+        raise ValueError(f"--output: the folder of {options.output} does not exist")
+    names = ("beta", "method", "num_chains", "num_draws", "num_warmup", "thin", "seed")
+    samples = jbsa.sample(problem, problem.n, **{name: getattr(options, name) for name in names})
+    if options.output is not None:
+        with open(options.output, "wb") as file:
+            np.savez_compressed(file, draws=samples.draws, values=samples.values)
+    report = {**_describe(problem), "beta": options.beta, "mean_value": float(samples.values.mean())}
+    if options.json:
+        report |= {"evaluations": samples.nfev, "acceptance": float(samples.acceptance.mean())}
+        report |= {"mixed": samples.mixed, "message": samples.message, "frozen": samples.frozen.tolist()}
+        for name in ("marginals", "rhat", "ess"):  # JSON has no NaN or infinity
+            report[name] = [value if math.isfinite(value) else None for value in getattr(samples, name).tolist()]
+    _print(report, options.json)
+    if not options.json:
+        print(samples.summary(max_bits=100))
     return 0
 
 

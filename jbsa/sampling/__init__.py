@@ -1,0 +1,1 @@
+"""`jbsa.sample`: the one-call layer for drawing bit strings, with its diagnostics."""
