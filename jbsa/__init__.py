@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "Algorithm": "algorithms.base",
     "History": "drivers.run",
+    "Hypergraph": "learning.surrogate",
     "Problem": "problems.base",
     "ReadError": "readers",
     "Result": "api.result",
@@ -14,6 +15,9 @@ _HOMES = {
     "State": "algorithms.base",
     "anneal": "drivers.anneal",
     "annealer": "algorithms.annealing",
+    "auto_bsa": "algorithms.auto",
+    "fit_hypergraph": "learning.table",
+    "learning_bsa": "algorithms.learning",
     "maximize": "api.optimize",
     "minimize": "api.optimize",
     "mixing_bsa": "algorithms.mixing",

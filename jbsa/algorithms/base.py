@@ -79,7 +79,9 @@ class Algorithm:
     def ask(self, key: Array, state: State) -> tuple[Array, Array, State]:
         """A Boolean (batch_size, n) population, the rows worth evaluating, and the state to pass to `tell`."""
         population, active, search = self.propose(key, state)
-        return population, active, state._replace(active=active, search=search)
+        state = state._replace(active=active, search=search)
+        active = self.worth_evaluating(state, population)
+        return population, active, state._replace(active=active)
 
     def tell(
         self, key: Array, state: State, population: ArrayLike, fitness: ArrayLike, violation: ArrayLike | None = None
@@ -134,6 +136,19 @@ class Algorithm:
     def update(self, key: Array, state: State, population: Array, told: Array) -> Any:
         """The new `state.search`. The record in `state` already includes `told`, whose inactive rows are invalid."""
         raise NotImplementedError
+
+    def worth_evaluating(self, state: State, population: Array) -> Array:
+        """A last chance to leave out some of `state.active`."""
+        return state.active
+
+    @property
+    def usual_rows(self) -> int:
+        """If only the first rows are often active, how many. Drivers then evaluate in chunks of this size."""
+        return self.batch_size
+
+    def hypergraph(self, state: State, sense: str) -> Any:
+        """The learned `Hypergraph`, if there is one. It is made on the host."""
+        return None
 
     def converged(self, state: State) -> Array:
         """Whether the algorithm has nothing more to try."""

@@ -27,6 +27,11 @@ def start(key: Array, n: int) -> Climb:
     return Climb(variables, zeros, zeros[0], zeros, jnp.float32(0), jnp.float32(0))
 
 
+def skipped(climb: Climb) -> Climb:
+    """A climb that ends as soon as its starting points are evaluated."""
+    return climb._replace(step=jnp.zeros_like(climb.step), quiet=jnp.full_like(climb.quiet, len(climb.variables)))
+
+
 def unfinished(climb: Climb) -> Array:
     """The rows that still have a flip worth trying."""
     n = len(climb.variables)
@@ -43,7 +48,7 @@ def propose(noise: Noise, climb: Climb) -> tuple[Array, Array, Climb]:
     first = climb.step == 0
     climb = climb._replace(starts=jnp.where(first, noise.below(n, WORD), climb.starts))
     variable = climb.variables[(climb.starts + climb.step) % n]
-    return (variable[:, None] == jnp.arange(n, dtype=jnp.int32)) & ~first, unfinished(climb), climb
+    return (variable[:, None] == jnp.arange(n, dtype=jnp.int32)) & ~first, unfinished(climb) | first, climb
 
 
 def update(climb: Climb, tried: Array, won: Array) -> tuple[Climb, Array]:
@@ -51,7 +56,7 @@ def update(climb: Climb, tried: Array, won: Array) -> tuple[Climb, Array]:
     retesting = climb.step > len(climb.variables)
     climb = climb._replace(
         step=climb.step + 1,
-        quiet=jnp.where(climb.step == 0, 0, jnp.where(won, 1, climb.quiet + 1)),
+        quiet=jnp.where(climb.step == 0, climb.quiet, jnp.where(won, 1, climb.quiet + 1)),
         retests=climb.retests + retesting * tried.sum(dtype=jnp.float32),
         retest_wins=climb.retest_wins + retesting * won.sum(dtype=jnp.float32),
     )

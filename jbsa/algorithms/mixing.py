@@ -66,10 +66,18 @@ class MixingBSA(Algorithm):
             led_at=zero,
         )
 
-    def propose(self, key: Array, state: State) -> tuple[Array, Array, MixingSearch]:
+    def propose(
+        self, key: Array, state: State, offer: tuple[Array, Array] | None = None
+    ) -> tuple[Array, Array, MixingSearch]:
+        """An `offer` is 32 local optima, and whether they should take the place of the rows that are climbing."""
         search, noise = state.search, Noise(key)
+        newborns = noise.bits(self.n)
+        if offer is not None:
+            accepted = offer[1] & (search.climbed < search.words)
+            newborns = jnp.where(accepted, bits.pack(offer[0])[0], newborns)
+            search = search._replace(climb=select(accepted, climbing.skipped(search.climb), search.climb))
         mixing = search.climbed == search.words
-        word = jnp.where(_is_newborn(search), noise.bits(self.n), search.population.x[_turn(search)])
+        word = jnp.where(_is_newborn(search), newborns, search.population.x[_turn(search)])
         parents = bits.unpack(word[None])
         flips, active, climb = climbing.propose(noise, search.climb)
         flips, evidence = when(

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbsa.annealing.engine import Heat, Landscape, acceptance, entry, gather, rows_of, with_rows
-from jbsa.annealing.layout import Blocks
+from jbsa.annealing.layout import TILE, Blocks
 from jbsa.core.pytrees import pytree, static
 
 
@@ -61,6 +61,8 @@ class TermLandscape(Landscape):
 
             def tile_gain(tile: Array) -> Array:
                 terms, details = entry(self.terms, tile), [entry(part, tile)[..., None] for part in self.details]
+                if depth > TILE:
+                    return self.gain(gather(chains.terms, terms), made, heat, *details).sum(0)
                 states = (gather(chains.terms, terms[k]) for k in range(depth))
                 parts = [self.gain(state, made, heat, *(part[k] for part in details)) for k, state in enumerate(states)]
                 return sum(parts[1:], parts[0])

@@ -58,7 +58,7 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
             fun: Takes one Boolean vector and returns a real scalar. NaN and infinities mark a point as invalid.
             n: The number of variables.
             args: Extra arguments. They are traced, so new data of the same shape does not recompile.
-            method: "auto", "mixing", "paper", or an algorithm object.
+            method: "auto", "learning", "mixing", "paper", or an algorithm object.
             seed: An integer or a PRNG key.
             num_seeds: Run this many independent searches. The result's fields gain a leading axis.
             x0: Points to evaluate first, (n,) or (k, n). The result is never worse than the best of them.

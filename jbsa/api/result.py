@@ -85,10 +85,10 @@ class Result:
         """The algorithm at the capacity that the run reached; a list with `num_seeds`."""
         return self._each([run.algorithm for run in self._runs])
 
-    @property
+    @functools.cached_property
     def hypergraph(self) -> Any:
         """The learned `Hypergraph`, or None for a method that learns none; a list with `num_seeds`."""
-        return self._each([None for run in self._runs])
+        return self._each([run.algorithm.hypergraph(run.state, self.sense) for run in self._runs])
 
     def _each(self, items: Any) -> Any:
         return items if self.x.ndim == 2 else items[0]

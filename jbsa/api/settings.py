@@ -7,13 +7,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jbsa.algorithms.auto import auto_bsa
 from jbsa.algorithms.base import Algorithm
+from jbsa.algorithms.learning import learning_bsa
 from jbsa.algorithms.mixing import mixing_bsa
 from jbsa.algorithms.paper import paper_bsa
 from jbsa.core import checks, scores
 from jbsa.drivers.limited import MAX_EVALUATIONS, Limits
 
-METHODS: dict[str, Callable[[int], Algorithm]] = {"auto": mixing_bsa, "mixing": mixing_bsa, "paper": paper_bsa}
+METHODS: dict[str, Callable[[int], Algorithm]] = {"auto": auto_bsa, "learning": learning_bsa, "mixing": mixing_bsa, "paper": paper_bsa}
 _UNREACHABLE = np.array([1, 0, 0, 0, 0], np.float32)
 _PATIENCE_WITH_TARGET = 10
 

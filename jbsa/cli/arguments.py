@@ -31,7 +31,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="jbsa", description="Optimise and sample functions of bit strings.")
     commands = top.add_subparsers(dest="command", required=True)
     solve = commands.add_parser("solve", parents=[shared], help="find the best bit string")
-    solve.add_argument("--method", default="auto", help="auto (the default), anneal, mixing or paper")
+    solve.add_argument("--method", default="auto", help="auto (the default), anneal, learning, mixing or paper")
     solve.add_argument("--target", type=number, help="stop at this value")
     solve.add_argument("--max-seconds", type=float, help="stop after this long")
     solve.add_argument("--max-evaluations", type=count, help="stop after this many evaluations")

@@ -93,7 +93,8 @@ def advance(
 
     def generation(key: Array, state: State) -> tuple[State, Array]:
         population, state = ask_within(key, algorithm, limits, state)
-        return tell_within(key, algorithm, limits, state, population, objective.scores(population))
+        told = objective.scores(population, state.active, algorithm.usual_rows)
+        return tell_within(key, algorithm, limits, state, population, told)
 
     def step(carry: tuple[Array, State, Array, Trail]) -> tuple[Array, State, Array, Trail]:
         count, states, stops, trail = carry

@@ -31,13 +31,24 @@ class Objective:
     vectorized: bool = static()
     chunk_size: int | None = static()
 
-    def values(self, population: Array) -> Array:
-        """One value a row, in the user's sign and dtype."""
-        return self._map("fun", self.fun, population)
+    def scores(self, population: Array, active: Array | None = None, usual_rows: int | None = None) -> Array:
+        """One score a row. Chunks past the last active row are skipped, and left invalid."""
+        size = len(population)
+        chunk = min(self.chunk_size or size, usual_rows or size)
+        if chunk >= size:
+            return self._scores(population)
+        chunks = jnp.pad(population, [(0, -size % chunk), (0, 0)], mode="edge").reshape(-1, chunk, self.n)
+        used = len(chunks) if active is None else jnp.where(active, jnp.arange(size) // chunk + 1, 0).max()
+        blank = jnp.tile(scores.INVALID, (len(chunks), chunk, 1))
+        told = lax.fori_loop(0, used, lambda index, told: told.at[index].set(self._scores(chunks[index])), blank)
+        return told.reshape(-1, 5)[:size]
 
-    def scores(self, population: Array) -> Array:
-        violation = None if self.violation is None else self._map("violation", self.violation, population)
-        return scores.oriented(scores.encode(self.values(population), violation), self.sense)
+    def _scores(self, rows: Array) -> Array:
+        def each(name: str, fun: Closure) -> Array:
+            return _call(fun, rows, name) if self.vectorized else jax.vmap(lambda x: _call(fun, x, name))(rows)
+
+        violation = None if self.violation is None else each("violation", self.violation)
+        return scores.oriented(scores.encode(each("fun", self.fun), violation), self.sense)
 
     @property
     def dtype(self) -> Any:
@@ -45,16 +56,6 @@ class Objective:
 
     def _example(self) -> Array:
         return jnp.zeros((1, self.n) if self.vectorized else self.n, bool)
-
-    def _map(self, name: str, fun: Closure, population: Array) -> Array:
-        def batch(rows: Array) -> Array:
-            return _call(fun, rows, name) if self.vectorized else jax.vmap(lambda x: _call(fun, x, name))(rows)
-
-        size = len(population)
-        if self.chunk_size is None or self.chunk_size >= size:
-            return batch(population)
-        padded = jnp.pad(population, [(0, -size % self.chunk_size), (0, 0)], mode="edge")
-        return lax.map(batch, padded.reshape(-1, self.chunk_size, self.n)).ravel()[:size]
 
 
 @jax.jit(static_argnums=2, inline=True)

@@ -88,8 +88,9 @@ def _scan(
 
     def generation(state: State, _: None) -> tuple[State, History]:
         keys = generation_keys(key, state)
-        population, _active, state = algorithm.ask(keys.ask, state)
-        state = algorithm.tell_scores(keys.tell, state, population, objective.scores(population))[0]
+        population, active, state = algorithm.ask(keys.ask, state)
+        told = objective.scores(population, active, algorithm.usual_rows)
+        state = algorithm.tell_scores(keys.tell, state, population, told)[0]
         return state, History(state.evaluations, best_value(state), scores.is_feasible(state.best_score))
 
     state = algorithm.init(init_key(key)) if state is None else state

@@ -1,0 +1,1 @@
+"""A Bayesian model of an objective: a sparse sum of weighted spin products, one for each hyperedge."""

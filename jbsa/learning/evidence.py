@@ -1,0 +1,79 @@
+"""Which hyperedges are real: each one's own evidence, and a prior from the links between its variables.
+
+Two variables are linked if some term holds both. Every hyperedge that holds both is evidence for the link, so weak
+evidence on many hyperedges of one group adds up, and a hyperedge inside a known group needs little of its own.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+import os
+P = dict(qd=1.2, kd=2.0, em=4, slabs=(3.0,20.,500.), q=0.3, kappa=0.35, keep=-3.5, walks=512, short=512, t0=4.0, rho=1.0, rounds=8, gain=0.02, step=0.04)
+P.update(eval("dict(%s)" % os.environ.get("P", "")))
+
+_SLABS = P["slabs"]  # a real weight's z is normal, with one of these extra variances
+
+
+class Beliefs(NamedTuple):
+    """The prior, which is itself estimated from the last hypergraph."""
+
+    density: Array  # the share of pairs that are linked
+    partners: Array  # the same, as links a variable
+    by_order: Array  # the chance that a set of linked variables of each size has a weight
+    slabs: Array  # the share of real weights of each strength
+
+
+def slab_factors(z: Array, beliefs: Beliefs) -> list[Array]:
+    square = jnp.minimum(z * z, 120)
+    shares = zip(beliefs.slabs, _SLABS, strict=True)
+    return [share / (1 + extra) ** 0.5 * jnp.exp(square * (extra / (2 + 2 * extra))) for share, extra in shares]
+
+
+def bayes_factor(z: Array, beliefs: Beliefs) -> Array:
+    """The odds that the data give for a real weight over none."""
+    terms = slab_factors(z, beliefs)
+    return sum(terms[1:], terms[0])
+
+
+def support(z: Array, order: Array, beliefs: Beliefs, parent: Array | float = 1.0) -> Array:
+    """The log odds that one hyperedge adds to each of its links. `parent` is the chance that the rest of it is real."""
+    # The more partners a variable has, the less likely it is that two of them share a term.
+    implied = jnp.where(order == 2, 0.8, jnp.minimum(P["q"], P["qd"] / beliefs.partners))
+    return jnp.log1p(parent * implied * (bayes_factor(z, beliefs) - 1))
+
+
+def first_link(links: Array, beliefs: Beliefs) -> Array:
+    """The log probability of a link that is the only tie between its variables."""
+    return jax.nn.log_sigmoid(links + jax.scipy.special.logit(beliefs.density))
+
+
+def further_link(links: Array, beliefs: Beliefs) -> Array:
+    """The log probability of a link between variables that have a partner in common."""
+    return jax.nn.log_sigmoid(links + jax.scipy.special.logit(jnp.maximum(beliefs.density, jnp.minimum(P["kappa"], P["kd"] / beliefs.partners))))
+
+
+def log_linked(edges: Array, links: Array, own: Array, beliefs: Beliefs) -> Array:
+    """The log probability that all variables of each hyperedge are linked, leaving out its `own` support.
+
+    Variables join in their listed order, each by its best link to an earlier one. `own` is (edges, order): what the
+    hyperedge added to the links by which each variable joined.
+    """
+    n, places = len(links), jnp.arange(edges.shape[1])
+    joins = (places[:, None] > places) & (edges < n)[:, :, None]
+    others = links[edges[:, :, None], edges[:, None, :]] - own[:, :, None]
+    best = jnp.where(joins, others, -1e9).max(2)
+    first = jnp.where(joins.any(2), first_link(best, beliefs) - further_link(best, beliefs), 0)
+    return first.sum(1) + jnp.where(joins, further_link(others, beliefs), 0).sum((1, 2))
+
+
+def log_odds(z: Array, log_prior: Array, beliefs: Beliefs) -> Array:
+    return jnp.log(bayes_factor(z, beliefs)) + log_prior - jnp.log1p(-jnp.exp(log_prior))
+
+
+def trust(z: Array, chance: Array) -> Array:
+    """The posterior mean of a weight, as a share of its least-squares estimate."""
+    extra = jnp.maximum(z * z, P["t0"])
+    return chance * extra / (1 + extra)
