@@ -16,10 +16,10 @@ from jbsa.core import checks, scores
 from jbsa.core.noise import Noise
 from jbsa.core.pytrees import pytree, select, when
 from jbsa.hypergraph.bits import WORD
+from jbsa.learning.model import MAX_LEARNED
 from jbsa.learning.surrogate import Hypergraph
 
 LOCAL, MIXING, LEARNING = range(3)
-MAX_LEARNED = 512  # past this many variables, a model costs more time than it is likely to repay
 _LONGEST_IDLE = 2000
 
 

@@ -38,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
 
     sample = commands.add_parser("sample", parents=[shared], help="draw bit strings in proportion to exp(beta * value)")
     sample.add_argument("--beta", type=float, default=1.0, help="the inverse temperature (default: 1)")
-    sample.add_argument("--method", default="auto", help="auto (the default), metropolis or tempering")
+    sample.add_argument("--method", default="auto", help="auto (the default), guided, metropolis or tempering")
     sample.add_argument("--num-chains", type=count, default=16, help="how many chains (default: 16)")
     sample.add_argument("--num-draws", type=count, default=1000, help="draws kept from each chain (default: 1000)")
     sample.add_argument("--num-warmup", type=count, default=500, help="steps discarded first (default: 500)")

@@ -19,6 +19,7 @@ from jbsa.learning.regression import Fit
 
 MAX_ORDER = 8
 MAX_VARIABLES = 2048
+MAX_LEARNED = 512  # past this many variables, a model costs more time than it is likely to repay
 _LEAST_ODDS = P["keep"]  # a doubtful hyperedge stays, with a weight near zero, since it may lead to its neighbours
 _KNOWN_LINK = 10.0
 

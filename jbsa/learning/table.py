@@ -52,19 +52,30 @@ def fit_hypergraph(
     if y.shape != (len(x),) or y.dtype.kind not in "biuf":
         raise ValueError(f"y must hold one real number for each of the {len(x)} rows of x, not {y.dtype} {y.shape}")
     told = scores.oriented(scores.encode_host(y.tolist()), checks.one_of("sense", sense, ("max", "min")))
-    valid = np.flatnonzero(scores.is_valid(told))
-    if len(valid) < 4:
+    if scores.is_valid(told).sum() < 4:
         raise ValueError("y must hold at least four finite values")
-    key, known = checks.prng_key("seed", seed), knowledge_of(prior, n)
-    valid = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(valid)
-    held = valid[: max(int(_HELD_OUT * len(valid)), 2)]
-    if max_edges is None:
-        max_edges = min(n + max(len(valid) // 3, 64), 2 ** min(n, 11), 32 * n)
-    fitted = model.blank(n, checks.whole("max_edges", max_edges, 1, 8192), known)
+    capacity = None if max_edges is None else checks.whole("max_edges", max_edges, 1, 8192)
+    return fit_scores(checks.prng_key("seed", seed), x, told, knowledge_of(prior, n), capacity, sense)
 
-    fitted, accuracy = _fit(key, fitted, known, x, told, np.isin(np.arange(len(x)), held), _ROUNDS)
-    fitted, _ = _fit(key, fitted, known, x, told, np.zeros(len(x), bool), 2)
-    return hypergraph_of(fitted, accuracy, sense)
+
+def fit_scores(
+    key: Array,
+    x: np.ndarray,
+    told: np.ndarray,
+    known: model.Knowledge | None = None,
+    capacity: int | None = None,
+    sense: str = "max",
+) -> Hypergraph:
+    """`fit_hypergraph` for checked rows and their scores."""
+    (rows, n), valid = x.shape, np.flatnonzero(scores.is_valid(told))
+    valid = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(valid)
+    held = np.isin(np.arange(rows), valid[: max(int(_HELD_OUT * len(valid)), 2)])
+    blank = _blank(n, capacity or min(n + max(rows // 3, 64), 2 ** min(n, 11), 32 * n), known)
+    fitted, accuracy = _fit(key, blank, known, x, told, held, _ROUNDS)
+    return hypergraph_of(_fit(key, fitted, known, x, told, np.zeros(rows, bool), 2)[0], accuracy, sense)
+
+
+_blank = jax.jit(model.blank, static_argnums=(0, 1))
 
 
 @jax.jit

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,7 +14,11 @@ from jbsa.api.progress import progress_bar
 from jbsa.chains.proposals import Proposal, flip, mixture, swap
 from jbsa.core import checks, scores
 from jbsa.drivers.objective import objective_of
-from jbsa.problems.base import Problem
+from jbsa.learning.model import MAX_LEARNED, MAX_VARIABLES
+from jbsa.learning.surrogate import Hypergraph
+from jbsa.problems import MaxSat, Problem, Quadratic
+from jbsa.sampling import warmup
+from jbsa.sampling.guided import Guided, guide_of
 from jbsa.sampling.base import Beta, Sampler
 from jbsa.sampling.driver import Driver, Record
 from jbsa.sampling.memory import check_room
@@ -22,7 +27,7 @@ from jbsa.sampling.samples import Samples
 from jbsa.sampling.support import find_support
 from jbsa.sampling.tempering import RUNGS, Tempering
 
-METHODS = ("auto", "metropolis", "tempering")
+METHODS = ("auto", "guided", "metropolis", "tempering")
 _MOST_STEPS = 2**31 - 1
 _SWEEP_WORK = 2**20  # array elements that one chain's step may read
 
@@ -32,7 +37,7 @@ def sample(
     n: int,
     *,
     args: tuple[Any, ...] = (),
-    method: str | Proposal = "auto",
+    method: str | Proposal | Hypergraph = "auto",
     num_chains: int = 16,
     num_draws: int = 1000,
     num_warmup: int = 500,
@@ -46,14 +51,15 @@ def sample(
 ) -> Samples:
     """Draw bit strings of length `n` with probability proportional to `exp(beta * logdensity(x, *args))`.
 
-    A step proposes one move for each chain. For a `Problem` under jit, it is a sweep of up to `n` moves.
+    A step proposes one move for each chain. Unguided on a `Problem` under jit, it is a sweep of up to `n` moves.
 
     Args:
         logdensity: Takes one Boolean vector and returns a real scalar. NaN and infinities mean zero density.
             A `Problem` is sampled in its own sense, with zero density where it is infeasible.
         n: The number of variables.
         args: Extra arguments. They are traced, so new data of the same shape does not recompile.
-        method: "auto", "metropolis", "tempering", or a proposal from `jbsa.chains`.
+        method: "auto", "guided", "metropolis", "tempering", a proposal from `jbsa.chains`, or a `Hypergraph` of
+            `logdensity` to be guided by. "auto" is "guided" for a black box of up to 512 variables.
         num_chains: The number of chains.
         num_draws: The draws kept from each chain.
         num_warmup: The steps discarded first.
@@ -82,15 +88,19 @@ def sample(
     num_chains, num_draws = checks.whole("num_chains", num_chains), checks.whole("num_draws", num_draws)
     num_warmup, thin = checks.whole("num_warmup", num_warmup, 0), checks.whole("thin", thin)
     objective = objective_of(logdensity, n, args=args, vectorized=vectorized)
-    sampler = _sampler_of(method, Beta.of(checks.real("beta", beta, 0, sys.float_info.max)))
+    beta = checks.real("beta", beta, 0, sys.float_info.max)
+    if isinstance(method, str) and checks.one_of("method", method, METHODS) == "auto":
+        learnable = n <= MAX_LEARNED and num_warmup * num_chains >= 10 * (n + 10) and not _has_short_moves(logdensity)
+        method = "guided" if learnable else "metropolis"
+    sampler = _sampler_of(method, n, beta, objective.sense, warmup.log_size(num_warmup, num_chains))
     check_room(num_chains, num_draws, n, num_chains * (RUNGS if isinstance(sampler, Tempering) else 1))
     is_problem = isinstance(logdensity, Problem)
     host = None
     if not checks.flag("jit", jit):
         host = HostObjective(logdensity, objective.violation, args, vectorized)
-    sweep = _sweep(logdensity, n) if is_problem and jit else 1
+    sweep = _sweep(logdensity, n) if is_problem and jit and not isinstance(sampler, Guided) else 1
     total = checks.whole("num_warmup + num_draws * thin", num_warmup + num_draws * thin, 1, _MOST_STEPS // sweep)
-    start_key, seek_key, init_key, warmup_key, draw_key = _split(checks.prng_key("seed", seed))
+    start_key, seek_key, init_key, fit_key, warmup_key, draw_key = _split(checks.prng_key("seed", seed))
     starts = _starts(start_key, x0, num_chains, n)
 
     # Filled as (draw, chain, n) through a view, so that the result needs no copy.
@@ -99,19 +109,37 @@ def sample(
     with progress_bar(progress, total, "steps") as bar:
         driver = Driver(objective, host, num_chains, bar)
         state = _init(init_key, sampler, *find_support(seek_key, driver, starts, sweep))
-        state = driver.advance(warmup_key, sampler, state, num_warmup * sweep, shown=num_warmup)
+
+        def advance(stage: int, sampler: Sampler, state: Any, steps: int) -> Any:
+            return driver.advance(jax.random.fold_in(warmup_key, stage), sampler, state, steps * sweep, shown=steps)
+
+        if isinstance(sampler, Guided):
+            sampler, state = warmup.warm_up(fit_key, advance, sampler, state, num_warmup, beta, method == "guided")
+        else:
+            state = advance(0, sampler, state, num_warmup)
         driver.advance(draw_key, sampler, state, num_draws * thin * sweep, record, shown=num_draws * thin)
     dtype = np.int64 if driver.integral else np.float64
     values = scores.decode(scores.oriented(record.scores, objective.sense), dtype, np).T
     return Samples(draws, values, record.accepted / np.maximum(record.evaluated, 1), driver.nfev)
 
 
-def _sampler_of(method: str | Proposal, beta: Beta) -> Sampler:
+def _sampler_of(method: Any, n: int, beta: float, sense: str, log_size: int) -> Sampler:
     if isinstance(method, Proposal):
-        return Metropolis(proposal=method, beta=beta)
+        return Metropolis(proposal=method, beta=Beta.of(beta))
     # Swaps cross between strings with equally many ones, where single flips meet a penalty or a constraint.
-    metropolis = Metropolis(proposal=mixture([flip(), swap()], [0.85, 0.15]), beta=beta)
-    return Tempering(cold=metropolis) if checks.one_of("method", method, METHODS) == "tempering" else metropolis
+    plain = Metropolis(proposal=mixture([flip(), swap()], [0.85, 0.15]), beta=Beta.of(beta))
+    graph = method if isinstance(method, Hypergraph) else None
+    if graph is None and checks.one_of("method", method, METHODS) != "guided":
+        return Tempering(cold=plain) if method == "tempering" else plain
+    if graph is not None and graph.n != n:
+        raise ValueError(f"method is a hypergraph of {graph.n} variables, but n is {n}")
+    guide = guide_of(graph, checks.whole("n, for guided sampling,", n, 1, MAX_VARIABLES), beta if sense == "max" else -beta)
+    return Guided(plain=plain, guide=guide, shares=jnp.asarray(warmup.TESTING), log_size=log_size)
+
+
+def _has_short_moves(logdensity: Any) -> bool:
+    """Graphs and clauses are cheap to evaluate and have no deceptive blocks, so plain sweeps serve them best."""
+    return isinstance(getattr(logdensity, "problem", logdensity), Quadratic | MaxSat)
 
 
 def _sweep(problem: Any, n: int) -> int:
@@ -130,7 +158,7 @@ def _starts(key: Array, x0: Any, num_chains: int, n: int) -> np.ndarray:
 
 @jax.jit
 def _split(key: Array) -> tuple[Array, ...]:
-    return tuple(jax.random.split(key, 5))
+    return tuple(jax.random.split(key, 6))
 
 
 @jax.jit
