@@ -44,7 +44,7 @@ def pbo(number: int, run: int) -> tuple[Batch, float]:
     return lambda x: np.array(problem(x.astype(int).tolist())), np.inf if number in UNSURE else problem.optimum.y
 
 
-UNSURE = 18, 22, 25  # ioh gives no optimum for these, or one that can be passed
+UNSURE = 18, 22, 24, 25  # ioh gives no optimum for these, or one that can be passed
 
 
 def knapsack(run: int) -> Batch:

@@ -149,9 +149,12 @@ class AutoBSA(Algorithm):
         awaited = (rows < 1500 + 40 * n) & (learned.accuracy < 0.8)
         improving = learned.archive.written < 1.4 * learned.progressed_at + 4
         open_ended = (learned.accuracy < EXACT) & (learned.archive.written < len(learned.archive.x))
-        hopeful = (awaited | improving) & open_ended
+        misleading = (learned.accuracy > 0.98) & (learned.fruitless > 6)
+        hopeful = (awaited | improving) & open_ended & ~misleading
         uniform = jnp.where(open_ended, jnp.where(learned.accuracy < 0.8, 0.25, 0.1), 0.01)
-        sparse = jnp.stack([0.03 + nearby.rate / 4, jnp.where(hopeful, 0.01, 1) + mixing_pays, jnp.where(hopeful, 1, uniform)])
+        # While a model is hoped for, local samples lead only long enough to serve a small budget.
+        modest = jnp.minimum(0.03 + nearby.rate / 4, jnp.where(nearby.spent < 1.8 * n + 40, 4, 0.1))
+        sparse = jnp.where(hopeful, jnp.stack([modest, 0.01 + mixing_pays, 1]), jnp.stack([rugged[LOCAL] / 3 + 0.03, 1, uniform]))
         belief = local.sparsity(nearby)
         weights = belief * sparse + (1 - belief) * jnp.append(rugged, uniform * jnp.minimum(0.2 + stall / 5, 1))
         return weights.at[LOCAL].multiply(self.locality).astype(jnp.float32)

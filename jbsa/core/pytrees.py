@@ -52,6 +52,27 @@ def _reduce_lanes(size: int, batched: list[bool], condition: Array) -> tuple[Arr
     return _in_any_lane(condition.any()), False
 
 
+@jax.custom_batching.custom_vmap
+def _in_its_lanes(condition: Array, chosen: list[Array], otherwise: list[Array]) -> list[Array]:
+    return chosen
+
+
+@_in_its_lanes.def_vmap
+def _select_lanes(size: int, batched: Any, *operands: Any) -> tuple[list[Array], list[bool]]:
+    lanes = jax.tree.map(lambda has, leaf: leaf if has else lax.broadcast(leaf, (size,)), list(batched), list(operands))
+    return select(*lanes), [True] * len(operands[1])
+
+
 def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     """`compute()` if the condition holds. Unlike `lax.cond`, under vmap it is skipped when no lane needs it."""
-    return lax.cond(_in_any_lane(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise)
+    old, structure = jax.tree.flatten(otherwise)
+
+    def branch() -> T:
+        new = structure.flatten_up_to(compute())
+        changed = [index for index, leaf in enumerate(new) if leaf is not old[index]]
+        chosen = _in_its_lanes(condition, *([leaves[index] for index in changed] for leaves in (new, old)))
+        for index, leaf in zip(changed, chosen, strict=True):
+            new[index] = leaf
+        return structure.unflatten(new)
+
+    return lax.cond(_in_any_lane(condition), branch, lambda: otherwise)

@@ -10,11 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import os
-P = dict(qd=1.2, kd=2.0, em=4, slabs=(3.0,20.,500.), q=0.3, kappa=0.35, keep=-3.5, walks=512, short=512, t0=4.0, rho=1.0, rounds=8, gain=0.02, step=0.04)
-P.update(eval("dict(%s)" % os.environ.get("P", "")))
-
-_SLABS = P["slabs"]  # a real weight's z is normal, with one of these extra variances
+_SLABS = 3.0, 20.0, 500.0  # a real weight's z is normal, with one of these extra variances
+PAIR_CHANCE = 0.8  # that two linked variables have a weight of their own
 
 
 class Beliefs(NamedTuple):
@@ -26,7 +23,28 @@ class Beliefs(NamedTuple):
     slabs: Array  # the share of real weights of each strength
 
 
-def slab_factors(z: Array, beliefs: Beliefs) -> list[Array]:
+def first_beliefs(n: int, max_order: int) -> Beliefs:
+    by_order, slabs = jnp.full(max_order + 1, 0.5, jnp.float32), jnp.array([0.6, 0.3, 0.1], jnp.float32)
+    return Beliefs(jnp.float32(min(2 / n, 0.5)), jnp.float32(2), by_order, slabs)
+
+
+def revised_beliefs(beliefs: Beliefs, links: Array, z: Array, orders: Array, chance: Array, places: Array) -> Beliefs:
+    """Expectation-maximisation, from a list of hyperedges and the number of `places` for one of each order."""
+    n = len(links)
+
+    def count_links(_: Array, beliefs: Beliefs) -> Beliefs:
+        partners = jnp.exp(first_link(links, beliefs)).sum() / n + 1
+        return beliefs._replace(density=jnp.minimum(partners / (n + 2), 0.9), partners=partners)
+
+    by_order = jnp.clip((jnp.zeros_like(places).at[orders].add(chance) + 1) / (places + 2), 1e-4, PAIR_CHANCE)
+    factors = jnp.stack(_slab_factors(z, beliefs))
+    slabs = (factors / factors.sum(0) * (chance * (orders > 1))).sum(1) + jnp.array([6, 3, 1], jnp.float32)
+    # No strength is ever ruled out.
+    slabs = 0.9 * slabs / slabs.sum() + 0.1 / len(_SLABS)
+    return jax.lax.fori_loop(0, 4, count_links, beliefs._replace(by_order=by_order.at[2].set(PAIR_CHANCE), slabs=slabs))
+
+
+def _slab_factors(z: Array, beliefs: Beliefs) -> list[Array]:
     square = jnp.minimum(z * z, 120)
     shares = zip(beliefs.slabs, _SLABS, strict=True)
     return [share / (1 + extra) ** 0.5 * jnp.exp(square * (extra / (2 + 2 * extra))) for share, extra in shares]
@@ -34,14 +52,14 @@ def slab_factors(z: Array, beliefs: Beliefs) -> list[Array]:
 
 def bayes_factor(z: Array, beliefs: Beliefs) -> Array:
     """The odds that the data give for a real weight over none."""
-    terms = slab_factors(z, beliefs)
+    terms = _slab_factors(z, beliefs)
     return sum(terms[1:], terms[0])
 
 
 def support(z: Array, order: Array, beliefs: Beliefs, parent: Array | float = 1.0) -> Array:
     """The log odds that one hyperedge adds to each of its links. `parent` is the chance that the rest of it is real."""
     # The more partners a variable has, the less likely it is that two of them share a term.
-    implied = jnp.where(order == 2, 0.8, jnp.minimum(P["q"], P["qd"] / beliefs.partners))
+    implied = jnp.where(order == 2, PAIR_CHANCE, jnp.minimum(0.3, 1.2 / beliefs.partners))
     return jnp.log1p(parent * implied * (bayes_factor(z, beliefs) - 1))
 
 
@@ -52,7 +70,8 @@ def first_link(links: Array, beliefs: Beliefs) -> Array:
 
 def further_link(links: Array, beliefs: Beliefs) -> Array:
     """The log probability of a link between variables that have a partner in common."""
-    return jax.nn.log_sigmoid(links + jax.scipy.special.logit(jnp.maximum(beliefs.density, jnp.minimum(P["kappa"], P["kd"] / beliefs.partners))))
+    prior = jnp.maximum(beliefs.density, jnp.minimum(0.35, 2 / beliefs.partners))
+    return jax.nn.log_sigmoid(links + jax.scipy.special.logit(prior))
 
 
 def log_linked(edges: Array, links: Array, own: Array, beliefs: Beliefs) -> Array:
@@ -75,5 +94,5 @@ def log_odds(z: Array, log_prior: Array, beliefs: Beliefs) -> Array:
 
 def trust(z: Array, chance: Array) -> Array:
     """The posterior mean of a weight, as a share of its least-squares estimate."""
-    extra = jnp.maximum(z * z, P["t0"])
+    extra = jnp.maximum(z * z, 4)
     return chance * extra / (1 + extra)

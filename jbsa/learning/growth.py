@@ -10,10 +10,10 @@ from jbsa.core.noise import Noise
 from jbsa.learning import design, evidence
 from jbsa.learning.archive import Data
 from jbsa.learning.design import CHUNK
-from jbsa.learning.evidence import Beliefs, P
+from jbsa.learning.evidence import Beliefs
 
-_SHORTLIST = P["short"]
-_WALKS = P["walks"]
+_SHORTLIST = 512
+_WALKS = 512
 _FILTER = 2**20
 
 

@@ -14,14 +14,15 @@ from jbsa.core.pytrees import when
 from jbsa.hypergraph import bits
 from jbsa.learning import design, evidence, growth
 from jbsa.learning.archive import Archive, Data, Scale, conversion, standardised
-from jbsa.learning.evidence import Beliefs, P
+from jbsa.learning.evidence import Beliefs
 from jbsa.learning.regression import Fit
 
 MAX_ORDER = 8
 MAX_VARIABLES = 2048
 MAX_LEARNED = 512  # past this many variables, a model costs more time than it is likely to repay
-_LEAST_ODDS = P["keep"]  # a doubtful hyperedge stays, with a weight near zero, since it may lead to its neighbours
+_LEAST_ODDS = -3.5  # a doubtful hyperedge stays, with a weight near zero, since it may lead to its neighbours
 _KNOWN_LINK = 10.0
+_MOST_ROUNDS = 8
 
 
 class Model(NamedTuple):
@@ -59,7 +60,7 @@ def blank(n: int, capacity: int, known: Knowledge | None = None) -> Model:
         weights = weights.at[:count].set(known.weights[:count])
     chance = (jnp.arange(capacity) < count) * jnp.float32(0.6)
     scale = Scale(jnp.asarray(scores.INVALID), jnp.int32(0), jnp.float32(0), jnp.float32(0))
-    beliefs = Beliefs(jnp.float32(min(2 / n, 0.5)), jnp.float32(2), jnp.full(MAX_ORDER + 1, 0.5, jnp.float32), jnp.array([0.6, 0.3, 0.1], jnp.float32))
+    beliefs = evidence.first_beliefs(n, MAX_ORDER)
     return Model(edges, jnp.int32(count), chance, chance, weights, jnp.zeros_like(weights), scale, beliefs)
 
 
@@ -82,8 +83,8 @@ def revise(
         fit = regress(data, model.edges, model.count, model.trust, model.weights)
         fitted = model._replace(weights=fit.weights, errors=fit.errors)
         grown = when(growing, lambda: _grow(Noise(jax.random.fold_in(key, index)), fitted, fit, data, links), fitted)
-        found = grown.chance.sum() - model.chance.sum() > 1 + P["gain"] * (model.chance.sum() - n)
-        return index + 1, growing, (index + 1 < rounds) | (found & (index + 1 < rounds + P["rounds"])), grown
+        found = grown.chance.sum() - model.chance.sum() > 1 + 0.02 * (model.chance.sum() - n)
+        return index + 1, growing, (index + 1 < rounds) | (found & (index + 1 < rounds + _MOST_ROUNDS)), grown
 
     return lax.while_loop(lambda carry: carry[1], step, (jnp.int32(0), jnp.bool_(True), jnp.bool_(True), model))[3]
 
@@ -109,21 +110,14 @@ def _grow(noise: Noise, model: Model, fit: Fit, data: Data, links: Array) -> Mod
     count = jnp.minimum((rank > -jnp.inf).sum(), jnp.minimum(n + 1 + 0.6 * data.count, capacity)).astype(jnp.int32)
     live = jnp.arange(capacity) < count
 
-    real, places = (jnp.zeros(MAX_ORDER + 1, jnp.float32).at[orders].add(part) for part in (chance, listed * jnp.exp(linked)))
-    by_order = jnp.clip((real + 1) / (places + new.places + 2), 1e-4, 0.8).at[2].set(0.8)
-    beliefs = model.beliefs
-    for _ in range(P["em"]):
-        partners = jnp.exp(evidence.first_link(new.links, beliefs)).sum() / n + P["rho"]
-        beliefs = beliefs._replace(density=jnp.minimum(partners / (n + 2), 0.9), partners=partners)
-    factors = jnp.stack(evidence.slab_factors(z, beliefs))
-    slabs = (factors / factors.sum(0) * (chance * (orders > 1))).sum(1) + jnp.array([6, 3, 1], jnp.float32)
+    places = new.places.at[orders].add(listed * jnp.exp(linked))
     return model._replace(
         edges=jnp.where(live[:, None], edges[kept], n),
         count=count,
         chance=live * chance[kept],
         trust=live * evidence.trust(z, chance).at[0].set(1)[kept],
         weights=live * jnp.pad(model.weights, (0, len(new.edges)))[kept],
-        beliefs=beliefs._replace(by_order=by_order, slabs=0.9 * slabs / slabs.sum() + 0.033),
+        beliefs=evidence.revised_beliefs(model.beliefs, new.links, z, orders, chance, places),
     )
 
 
