@@ -17,6 +17,8 @@ KEYS = jax.random.split(jax.random.key(0), 3)
 CASES = {
     "paper": (jbsa.paper_bsa(N), "truncation", (0.1, 0.9)),
     "mixing": (jbsa.mixing_bsa(N), "exploration", (0.01, 50.0)),
+    "learning": (jbsa.learning_bsa(N), "revision_rate", (0.04, 1.0)),
+    "auto": (jbsa.auto_bsa(N), "locality", (0.01, 100.0)),
 }
 pytestmark = pytest.mark.parametrize("name", CASES)
 

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -19,7 +20,7 @@ POWERS = 2 ** np.arange(6)
 STRINGS = (np.arange(64)[:, None] & POWERS) > 0
 TABLE = np.random.default_rng(0).integers(0, 4, 64).astype(np.int32)
 MANY = {"num_chains": 4000, "num_draws": 1, "x0": np.zeros(6, int), "beta": 0.5}
-FEW = {"args": (TABLE,), "num_warmup": 20, "num_draws": 30, "thin": 3}
+FEW = {"args": (TABLE,), "num_warmup": 20, "num_draws": 30, "thin": 3, "method": "metropolis"}
 
 
 def lookup(x, table):
@@ -34,11 +35,46 @@ def fits(draws, logs):
     return not counts[~inside].any() and scipy.stats.chisquare(counts[inside], expected).pvalue > 1e-6
 
 
-@pytest.mark.parametrize("method", ["auto", jbsa.chains.from_prior(jbsa.chains.bernoulli_prior([0.6] * 6))])
+@pytest.mark.parametrize("method", ["auto", "metropolis", jbsa.chains.from_prior(jbsa.chains.bernoulli_prior([0.6] * 6))])
 def test_chains_from_a_corner_reach_the_law_despite_a_large_integer_offset(method):
     samples = jbsa.sample(lookup, 6, args=(TABLE + 2**30,), method=method, num_warmup=150, **MANY)
     assert fits(samples.draws, 0.5 * TABLE)
     assert (samples.values == (TABLE + 2**30)[samples.draws @ POWERS]).all()
+
+
+WRONG = jbsa.Hypergraph(
+    n=6,
+    sense="max",
+    edges=np.array([[0, 6, 6], [1, 2, 6], [3, 4, 5], [0, 5, 6]]),
+    weights=np.array([1.5, -2.0, 1.0, 1.0]),
+    errors=np.zeros(4),
+    offset=0.0,
+    accuracy=0.0,
+)
+
+
+def test_a_wrong_guide_still_converges_and_keeps_the_law():
+    assert fits(jbsa.sample(lookup, 6, args=(TABLE,), method=WRONG, num_warmup=150, **MANY).draws, 0.5 * TABLE)
+    mass = np.exp(0.5 * TABLE)
+    exact = STRINGS[np.random.default_rng(0).choice(64, 4000, p=mass / mass.sum())]
+    stepped = jbsa.sample(lookup, 6, args=(TABLE,), method=WRONG, num_warmup=0, **{**MANY, "x0": exact})
+    assert fits(stepped.draws, 0.5 * TABLE)
+    assert (stepped.draws[:, 0] != exact).any(1).mean() > 0.3
+
+
+def test_a_misleading_guide_gives_way_to_plain_moves():
+    samples = jbsa.sample(lookup, 6, args=(TABLE,), method=dataclasses.replace(WRONG, weights=30 * WRONG.weights))
+    assert samples.mixed
+    np.testing.assert_allclose(samples.marginals, np.exp(TABLE) @ STRINGS / np.exp(TABLE).sum(), atol=0.05)
+
+
+def test_the_default_samples_a_trap():
+    problem = jbsa.problems.trap(30)
+    samples = jbsa.sample(problem, 30, beta=2.5, num_warmup=200, num_draws=400)
+    ones = np.arange(6)
+    mass = scipy.stats.binom.pmf(ones, 5, 0.5) * np.exp(2.5 * np.array([4, 3, 2, 1, 0, 5]))
+    assert samples.nfev <= 10_000
+    np.testing.assert_allclose(samples.marginals, mass @ ones / 5 / mass.sum(), atol=0.05)
 
 
 def test_tempering_crosses_a_valley_that_metropolis_does_not():
@@ -48,7 +84,7 @@ def test_tempering_crosses_a_valley_that_metropolis_does_not():
     ends = jbsa.sample(lookup, 6, method="tempering", **options).draws.sum((1, 2))
     assert set(ends) == {0, 6}
     assert scipy.stats.binomtest((ends == 6).sum(), 150, 1 / (1 + np.exp(-0.5))).pvalue > 1e-6
-    assert not jbsa.sample(lookup, 6, args=(table,), x0=np.zeros(6), beta=0.5).mixed
+    assert not jbsa.sample(lookup, 6, args=(table,), x0=np.zeros(6), beta=0.5, method="metropolis").mixed
 
 
 def test_a_problem_is_sampled_in_its_sense_and_only_where_feasible():
@@ -79,8 +115,8 @@ def test_a_host_function_gets_the_counted_rows_and_gives_the_compiled_draws(offs
 
 
 def test_thinning_keeps_every_kth_state_across_chunks():
-    every = jbsa.sample(lookup, 6, args=(TABLE,), num_draws=2100)
-    assert (jbsa.sample(lookup, 6, args=(TABLE,), num_draws=300, thin=7).draws == every.draws[:, 6::7]).all()
+    every = jbsa.sample(lookup, 6, args=(TABLE,), num_draws=2100, method="metropolis")
+    assert (jbsa.sample(lookup, 6, args=(TABLE,), num_draws=300, thin=7, method="metropolis").draws == every.draws[:, 6::7]).all()
     assert every.mixed
     assert 0.3 < every.acceptance.mean() < 0.7
 
@@ -94,7 +130,7 @@ def test_new_keys_data_and_lengths_do_not_retrace():
 
     first = jbsa.sample(fun, 6, **FEW)
     before = len(traces), _chunk._cache_size()
-    jbsa.sample(fun, 6, args=(TABLE + 1,), seed=jax.random.key(1), num_draws=7, beta=2)
+    jbsa.sample(fun, 6, args=(TABLE + 1,), seed=jax.random.key(1), num_draws=7, beta=2, method="metropolis")
     assert (jbsa.sample(fun, 6, seed=1, **FEW).draws != first.draws).any()
     assert (len(traces), _chunk._cache_size()) == before
 
