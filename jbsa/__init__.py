@@ -6,8 +6,10 @@ from typing import Any
 # Names load on first use, so that `jbsa --help` does not wait for JAX.
 _HOMES = {
     "Algorithm": "algorithms.base",
+    "CheckpointError": "api.checkpoint",
     "History": "drivers.run",
     "Hypergraph": "learning.surrogate",
+    "Optimizer": "api.optimizer",
     "Problem": "problems.base",
     "ReadError": "readers",
     "Result": "api.result",

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jbsa.algorithms.learning import EXACT, LearningBSA, LearningSearch, learnin
 from jbsa.algorithms.mixing import MixingBSA, MixingSearch, mixing_bsa
 from jbsa.core import checks, scores
 from jbsa.core.noise import Noise
-from jbsa.core.pytrees import pytree, select, when
+from jbsa.core.pytrees import pytree, select, static, when
 from jbsa.hypergraph.bits import WORD
 from jbsa.learning.model import MAX_LEARNED
 from jbsa.learning.surrogate import Hypergraph
@@ -41,6 +41,7 @@ class AutoBSA(Algorithm):
     mixing: MixingBSA
     learning: LearningBSA | None
     locality: float | Array
+    noisy: bool = static(default=False)
 
     @property
     def batch_size(self) -> int:
@@ -94,6 +95,17 @@ class AutoBSA(Algorithm):
         useful = (search.learning.accuracy > 0.8) & (seen.novel(search.seen, chains, jnp.ones(WORD, bool)).sum() >= 22)
         return self.mixing.propose(key, state._replace(search=search.mixing), (chains, useful))
 
+    def constrained(self, num_ones: int | tuple[int | None, int | None]) -> Self:
+        learning = self.learning and self.learning.constrained(num_ones)
+        return dataclasses.replace(super().constrained(num_ones), learning=learning)
+
+    def parents(self, state: State) -> Array:
+        mixed = self.mixing.parents(state._replace(search=state.search.mixing))
+        return jnp.where(state.search.source == MIXING, mixed, state.search.local.x)
+
+    def under_noise(self) -> Self:
+        return dataclasses.replace(self, noisy=True)
+
     def worth_evaluating(self, state: State, population: Array) -> Array:
         return seen.novel(state.search.seen, population, state.active)
 
@@ -105,7 +117,8 @@ class AutoBSA(Algorithm):
             lambda: local.update(Noise(key), search.local, population[:rows], told[:rows], state.active[:rows]),
             search.local,
         )
-        nearby = local.move(nearby, state.best_x, state.best_score, scores.beats(state.best_score, nearby.score))
+        # Under noise a lucky value would hold the centre for ever, so it follows the record, which is re-evaluated.
+        nearby = local.move(nearby, state.best_x, state.best_score, self.noisy | scores.beats(state.best_score, nearby.score))
         own = state._replace(search=search.mixing)
         mixing = when(source == MIXING, lambda: self.mixing.update(key, own, population, told), search.mixing)
         learned = search.learning
@@ -120,7 +133,7 @@ class AutoBSA(Algorithm):
             local=nearby,
             mixing=mixing,
             learning=learned,
-            seen=seen.add(search.seen, population, state.active),
+            seen=search.seen if self.noisy else seen.add(search.seen, population, state.active),
             mixing_paid_at=jnp.where(paid, state.evaluations, search.mixing_paid_at),
             idle=jnp.where(count > 0, 0, search.idle + 1),
         )
@@ -136,6 +149,8 @@ class AutoBSA(Algorithm):
     def shares(self, search: AutoSearch, evaluations: Array) -> Array:
         """The weights of local samples, mixing and uniform samples."""
         nearby, n = search.local, self.n
+        if self.noisy:  # comparing single values says little, but a model averages the noise away
+            return jnp.array([0.3 * self.locality, 0.05, 1] if self.learning else [self.locality, 0.5], jnp.float32)
         stall = nearby.stall.astype(jnp.float32) / (n + 10)
         mixing_pays = search.mixing_paid_at > 0.7 * evaluations
         # Where no model is to be had, local samples lead until they stall.

@@ -1,12 +1,15 @@
 """The init/ask/tell protocol, and the record that every algorithm keeps."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jbsa.core import scores
+from jbsa.core import cardinality, scores
+from jbsa.core.noise import Noise
 from jbsa.core.pytrees import pytree, static
 
 
@@ -60,6 +63,7 @@ class Algorithm:
     """
 
     n: int = static()
+    num_ones: Any = None  # (least, most)
 
     def init(self, key: Array) -> State:
         """The state before any evaluation."""
@@ -80,6 +84,9 @@ class Algorithm:
         """A Boolean (batch_size, n) population, the rows worth evaluating, and the state to pass to `tell`."""
         population, active, search = self.propose(key, state)
         state = state._replace(active=active, search=search)
+        if self.num_ones is not None:
+            noise = Noise(jax.random.fold_in(key, 2**31))
+            population = cardinality.repair(noise, population, self.parents(state), self.num_ones)
         active = self.worth_evaluating(state, population)
         return population, active, state._replace(active=active)
 
@@ -100,6 +107,12 @@ class Algorithm:
     def tell_scores(self, key: Array, state: State, population: Array, told: Array) -> tuple[State, Info]:
         """`tell` for values that are already encoded."""
         told = jnp.where(state.active[:, None], told, scores.INVALID)
+        state, info = self.record(state, population, told)
+        search = self.update(key, state, population, told)
+        return state._replace(active=jnp.zeros_like(state.active), search=search), info
+
+    def record(self, state: State, population: Array, told: Array) -> tuple[State, Info]:
+        """Count a generation, whose inactive rows are invalid, and keep its best row if that is the best so far."""
         leader = scores.best_index(told)
         info = Info(
             evaluated=state.active.sum(dtype=jnp.int32),
@@ -117,8 +130,11 @@ class Algorithm:
             improved_at=jnp.where(info.improved, evaluations, state.improved_at),
             generation=state.generation + 1,
         )
-        search = self.update(key, state, population, told)
-        return state._replace(active=jnp.zeros_like(state.active), search=search), info
+        return state, info
+
+    def constrained(self, num_ones: int | tuple[int | None, int | None]) -> Self:
+        """The same algorithm, proposing only strings with this many ones, or with (least, most)."""
+        return dataclasses.replace(self, num_ones=cardinality.bounds_of(num_ones, self.n))
 
     @property
     def batch_size(self) -> int:
@@ -136,6 +152,22 @@ class Algorithm:
     def update(self, key: Array, state: State, population: Array, told: Array) -> Any:
         """The new `state.search`. The record in `state` already includes `told`, whose inactive rows are invalid."""
         raise NotImplementedError
+
+    def parents(self, state: State) -> Array:
+        """The points that the pending rows were made from."""
+        return state.best_x
+
+    def under_noise(self) -> Self:
+        """The same algorithm, set for values that differ from call to call."""
+        return self
+
+    def is_confirmed(self, state: State) -> Array:
+        """Whether the best value is sure enough to end the run at a target."""
+        return jnp.ones((), bool)
+
+    def standard_error(self, state: State) -> float:
+        """Of the best value. It is computed on the host."""
+        return 0.0
 
     def worth_evaluating(self, state: State, population: Array) -> Array:
         """A last chance to leave out some of `state.active`."""

@@ -90,7 +90,7 @@ class LearningBSA(Algorithm):
         length = jnp.minimum(length, _LONGEST_SEARCH).astype(jnp.int32)
         chains, spliced = when(
             search.exploiting,
-            lambda: search_model(search_key, search.model, search.chains, state.best_x, length),
+            lambda: search_model(search_key, search.model, search.chains, state.best_x, length, self.num_ones),
             (search.chains, state.best_x),
         )
         optima = jnp.concatenate([spliced[None], chains.T[:-1]])

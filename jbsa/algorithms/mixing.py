@@ -116,6 +116,9 @@ class MixingBSA(Algorithm):
         stalled = search.age > 2 * search.led_at + _STALL_ROUNDS * search.words
         return when(stalled, lambda: self._restart(search), search)
 
+    def parents(self, state: State) -> Array:
+        return bits.unpack(state.search.population.x[_turn(state.search)][None])
+
     def _restart(self, search: MixingSearch) -> MixingSearch:
         """Go back to the local optima, already paid for, and add more. At capacity, start afresh."""
         words = jnp.minimum(search.words + (search.words + 1) // 2, self.max_words)

@@ -29,11 +29,12 @@ def real_scalar(name: str, value: Any) -> int | float:
     return real_scalar(name, array.item())
 
 
-def real_vector(name: str, values: Any, size: int) -> list[int | float]:
+def real_vector(name: str, values: Any, size: int, verb: str = "return") -> list[int | float]:
     """One real scalar a row. Each keeps its own type, since a common dtype might round it."""
     if not isinstance(values, list | tuple):
         values = np.asarray(values)
-    checks.returned_shape(name, values.shape if isinstance(values, np.ndarray) else (len(values),), (size,))
+    if (shape := values.shape if isinstance(values, np.ndarray) else (len(values),)) != (size,):
+        raise ValueError(f"{name} must {verb} one value a row, shape {(size,)}, not shape {shape}")
     return [real_scalar(name, value) for value in values]
 
 
@@ -47,9 +48,9 @@ class HostObjective:
     vectorized: bool = False
     chunk_size: int | None = None
 
-    def evaluate(self, rows: np.ndarray, mapper: Map = map) -> tuple[list[int | float], list[int | float]]:
-        """The values and violations of Boolean (k, n) rows."""
-        step = self.chunk_size or max(len(rows), 1)
+    def evaluate(self, rows: np.ndarray, mapper: Map = map, shares: int | None = 1) -> tuple[list[int | float], list[int | float]]:
+        """The values and violations of Boolean (k, n) rows, which a vectorised function gets in `shares` pieces."""
+        step = min(self.chunk_size or len(rows), -(-len(rows) // shares)) if shares else self.chunk_size or 1
         jobs = [rows[at : at + step] for at in range(0, len(rows), step)] if self.vectorized else list(rows)
         outcomes = list(mapper(self, jobs))
         if len(outcomes) != len(jobs):

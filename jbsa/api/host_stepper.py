@@ -1,6 +1,7 @@
 """Advance runs whose objective is evaluated outside JAX, by ask and tell."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
+from jbsa.algorithms.racing import Racing
 from jbsa.api.runs import Run, typed
 from jbsa.core import scores
 from jbsa.drivers.limited import Limits, Stop, Trail, ask_within, tell_within
@@ -39,7 +41,7 @@ def tell(
     told = scores.oriented(told, sense)
     state, stop = _tell(run.key, run.algorithm, limits, question.state, question.population, told)
     trail = Trail(np.asarray(state.evaluations)[None], np.asarray(state.best_score)[None])
-    fractional = any(isinstance(value, float) and np.isfinite(value) for value in values)
+    fractional = isinstance(run.algorithm, Racing) or any(isinstance(value, float) and np.isfinite(value) for value in values)
     return dataclasses.replace(run.after(state, int(stop), trail), dtype=np.dtype(float) if fractional else run.dtype)
 
 
@@ -55,7 +57,13 @@ class HostStepper:
                 question = ask(run, self.limits)
                 rows = question.rows
                 values, violations = self.evaluate(rows) if len(rows) else ([], [])
-                yield {index: tell(run, self.limits, self.sense, question, values, violations)}
+                answer = functools.partial(tell, run, self.limits, self.sense, question, values, violations)
+                try:
+                    told = answer()
+                except KeyboardInterrupt:  # the batch is paid for, so it is kept
+                    yield {index: answer()}
+                    raise
+                yield {index: told}
 
 
 @jax.jit

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jbsa.api.checkpoint import Checkpoint
 from jbsa.api.device_stepper import DeviceStepper
 from jbsa.api.host_stepper import HostStepper
 from jbsa.api.result import Reporter, Result
@@ -23,16 +24,33 @@ class Loop:
     began: float
     max_seconds: float | None
     callback: Callable[[Result], Any] | None
+    checkpoint: Checkpoint | None
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self.began
 
     def finish(self, bar: Any) -> None:
+        """However it ends, the checkpoint holds every completed batch, and a Ctrl-C carries the `result` so far."""
+        if self.checkpoint is not None:
+            self.checkpoint.save(self.runs)  # a path that cannot be written should fail before anything is evaluated
+        try:
+            self._advance(bar)
+        except KeyboardInterrupt as interrupt:
+            self._end(Stop.INTERRUPT)
+            interrupt.result = self.report(self.runs, self.seconds)  # type: ignore[attr-defined]
+            raise
+        finally:
+            if self.checkpoint is not None:
+                self.checkpoint.save(self.runs)
+
+    def _advance(self, bar: Any) -> None:
         while any(run.stop == Stop.RUNNING for run in self.runs):
             for advanced in self.stepper.sweep(self.runs):
                 for index, run in advanced.items():
                     self.runs[index] = run
+                if self.checkpoint is not None:
+                    self.checkpoint.save_if_due(self.runs)
                 self._show(bar)
                 if self._is_late():
                     return self._end(Stop.TIME)
@@ -40,9 +58,11 @@ class Loop:
                 return self._end(Stop.CALLBACK)
 
     def _is_late(self) -> bool:
-        """Past the time limit, once every seed has something to report."""
+        """Past the time limit, once every seed has something to report and has seen the warm starts."""
         late = self.max_seconds is not None and self.seconds >= self.max_seconds
-        return late and all(run.state.generation > 0 for run in self.runs)
+        starts = self.stepper.limits.starts
+        least = 1 if starts is None else len(starts)
+        return late and all(run.state.evaluations >= least or run.stop != Stop.RUNNING for run in self.runs)
 
     def _end(self, stop: Stop) -> None:
         self.runs = [dataclasses.replace(run, stop=stop) if run.stop == Stop.RUNNING else run for run in self.runs]

@@ -1,7 +1,9 @@
 """`maximize`, `minimize` and `solve`."""
 
+import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,20 +13,22 @@ from jax import Array
 from jbsa.algorithms.annealing import annealer
 from jbsa.algorithms.base import Algorithm
 from jbsa.api.device_stepper import DeviceStepper
-from jbsa.api.host_objective import HostObjective
+from jbsa.api.host_objective import HostObjective, Map
 from jbsa.api.host_stepper import HostStepper
 from jbsa.api.loop import Loop
 from jbsa.api.progress import progress_bar
 from jbsa.api.result import Reporter, Result
-from jbsa.api.runs import start_runs
-from jbsa.api.settings import algorithm_of, limits_of
+from jbsa.api.runs import start_runs, with_stop
+from jbsa.api.settings import algorithm_of, identity_of, limits_of
+from jbsa.api.workers import mapper_of, share_count
+from jbsa.api.checkpoint import Checkpoint, fingerprint
 from jbsa.core import checks
 from jbsa.drivers.limited import MAX_CHUNK
 from jbsa.drivers.objective import objective_of, value_alone
 from jbsa.problems.base import Problem
 
 MAX_SEEDS = 1_000_000
-_BLACK_BOX_OPTIONS = ("violation",)
+_BLACK_BOX_OPTIONS = ("violation", "num_ones")
 
 
 def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
@@ -46,8 +50,12 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         callback: Callable[[Result], Any] | None = None,
         jit: bool = True,
         vectorized: bool = False,
+        workers: int | Map | None = None,
         chunk_size: int | None = None,
         violation: Callable[..., Any] | None = None,
+        num_ones: int | tuple[int | None, int | None] | None = None,
+        noisy: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Search the bit strings of length `n` for the best value of `fun(x, *args)`.
@@ -69,8 +77,13 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
             callback: Called with the `Result` so far after each generation. A true return value stops the run.
             jit: If False, `fun` is any Python function and gets NumPy arrays.
             vectorized: If True, `fun` takes a (batch, n) array and returns one value a row.
+            workers: With `jit=False`: a number of processes, -1 for every core, or a map-like callable.
             chunk_size: Evaluate at most this many rows at once, to save memory.
             violation: Called like `fun`; a positive value says how far a point breaks your constraints.
+            num_ones: Evaluate only strings with exactly this many ones, or with (least, most).
+            noisy: The value differs from call to call. Under jit, the call is `fun(key, x, *args)` with a fresh key.
+                The best points are re-evaluated within the budget, and `result.fun` is a mean.
+            checkpoint: A file that keeps the run. The same call resumes it, and a larger budget extends it.
             progress: Show a progress bar. The default shows one for a long run on a terminal or in a notebook.
 
         >>> import jbsa
@@ -84,12 +97,14 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         if callback is not None:
             checks.function("callback", callback)
         objective = objective_of(
-            fun, n, sense=sense, args=args, violation=violation, vectorized=vectorized, chunk_size=chunk_size
+            fun, n, sense=sense, args=args, violation=violation, vectorized=vectorized, chunk_size=chunk_size, noisy=noisy, jit=jit
         )
         if objective.sense != sense:
             raise ValueError(f'{name} was given a problem whose sense is "{objective.sense}"; use jbsa.solve(problem)')
-        algorithm = algorithm_of(method, n)
-        dtype = objective.dtype if checks.flag("jit", jit) else np.float64
+        if jit and workers is not None:
+            raise ValueError("workers evaluates an ordinary Python function, so it needs jit=False")
+        algorithm = algorithm_of(method, n, num_ones, noisy)
+        dtype = objective.dtype if jit else np.float64
         limits = limits_of(
             algorithm,
             sense,
@@ -101,18 +116,25 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
             bound=fun.bound if isinstance(fun, Problem) else None,
             patience=patience,
         )
-        stepper: DeviceStepper | HostStepper
-        if jit:
-            stepper = DeviceStepper(objective, limits, MAX_CHUNK if callback is None else 1)
-        else:
-            constraints = objective.violation if isinstance(fun, Problem) else violation
-            host = HostObjective(fun, constraints, args, vectorized, objective.chunk_size)
-            stepper = HostStepper(host.evaluate, sense, limits)
+        store = None
+        if checkpoint is not None:
+            identity = identity_of(algorithm, sense, key, limits) | {"num_seeds": count, "violation": violation is not None}
+            store = Checkpoint(checkpoint, identity | {"problem": fingerprint(fun) if isinstance(fun, Problem) else None})
+        loaded = store and store.load(algorithm)
+        runs = [with_stop(run, limits) for run in loaded] if loaded else start_runs(key, algorithm, count)
         report = Reporter(sense, num_seeds is not None, target is not None, jnp.asarray if jit else np.array)
-        loop = Loop(start_runs(key, algorithm, count), stepper, report, began, max_seconds, callback)
-        with progress_bar(progress, max_evaluations and count * max_evaluations, "evaluations") as bar:
+        total = max_evaluations and count * max_evaluations
+        with mapper_of(workers) as mapper, progress_bar(progress, total, "evaluations") as bar:
+            stepper: DeviceStepper | HostStepper
+            if jit:
+                stepper = DeviceStepper(objective, limits, MAX_CHUNK if callback is None else 1)
+            else:
+                constraints = objective.violation if isinstance(fun, Problem) else violation
+                host = HostObjective(fun, constraints, args, vectorized, objective.chunk_size)
+                stepper = HostStepper(partial(host.evaluate, mapper=mapper, shares=share_count(workers)), sense, limits)
+            loop = Loop(runs, stepper, report, began, max_seconds, callback, store)
             loop.finish(bar)
-        rounds = jit and jnp.issubdtype(dtype, jnp.floating)
+        rounds = jit and not noisy and jnp.issubdtype(dtype, jnp.floating)
         return report(loop.runs, loop.seconds, (lambda x: float(value_alone(objective, x))) if rounds else None)
 
     optimize.__name__ = optimize.__qualname__ = name
@@ -135,7 +157,7 @@ def solve(problem: Problem, *, method: str | Algorithm = "auto", **options: Any)
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, not {problem!r:.80}; for a function, use maximize or minimize")
-    unknown_terms = problem.landscape is None or any(options.get(name) for name in _BLACK_BOX_OPTIONS)
+    unknown_terms = problem.landscape is None or any(options.get(name) is not None for name in _BLACK_BOX_OPTIONS)
     if method == "anneal" or (method == "auto" and not unknown_terms):
         method = annealer(problem)
     return (maximize if problem.sense == "max" else minimize)(problem, problem.n, method=method, **options)

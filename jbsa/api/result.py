@@ -20,6 +20,7 @@ _MESSAGES = {
     Stop.CONVERGED: "the search converged",
     Stop.PATIENCE: "ran out of patience: the best point had stopped improving",
     Stop.TIME: "reached the time limit",
+    Stop.INTERRUPT: "interrupted",
     Stop.CALLBACK: "stopped by the callback",
 }
 
@@ -31,13 +32,14 @@ class Result:
     Attributes:
         x: The best point, Boolean (n,): a JAX array, or a NumPy array with `jit=False`.
         fun: Its value, in the user's sign; NaN if no valid point was seen.
+        stderr: Zero; or, with `noisy=True`, the standard error of `fun`, which is then a mean of fresh values.
         feasible: Whether it is valid and breaks no constraint.
         violation: How far it breaks them; zero if feasible.
         nfev: The number of evaluations.
         ninvalid: How many of them were NaN or infinite.
         nit: The number of generations.
         success: Whether `x` is feasible and, if a target was given, reaches it.
-        reason: Why the run ended: "target", "budget", "time", "patience", "callback" or "converged".
+        reason: Why the run ended: "target", "budget", "time", "patience", "callback", "converged" or "interrupt".
         message: The same as a sentence.
         sense: "max" or "min".
         seconds: The time that the call took, compilation included.
@@ -50,6 +52,7 @@ class Result:
 
     x: Any
     fun: Any
+    stderr: Any
     feasible: Any
     violation: Any
     nfev: Any
@@ -107,7 +110,7 @@ class Result:
         else:
             text = bit_text(self.x)
             lines = {
-                "fun": str(self.fun),
+                "fun": f"{self.fun:.6g} ± {self.stderr:.2g}" if self.stderr else str(self.fun),
                 "x": text if len(text) <= 72 else text[:69] + "...",
                 "nfev": f"{self.nfev:,}" + f", of which {self.ninvalid:,} invalid" * bool(self.ninvalid),
                 "message": self.message,
@@ -153,6 +156,7 @@ class Reporter:
         return {
             "x": np.asarray(state.best_x),
             "fun": recompute(state.best_x) if recompute and valid else value,
+            "stderr": run.algorithm.standard_error(state),
             "feasible": feasible,
             "violation": abs(float(best[0])),
             "nfev": int(state.evaluations),

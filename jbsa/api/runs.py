@@ -9,8 +9,11 @@ from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.core.pytrees import take
-from jbsa.drivers.limited import Stop, Trail
+from jbsa.drivers.limited import Limits, Stop, Trail, stop_of
 from jbsa.drivers.run import init_key
+
+_NO_TRAIL = Trail(np.zeros(0, np.int32), np.zeros((0, 5), np.float32))
+_stop_of = jax.jit(stop_of)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,15 +26,17 @@ class Run:
     trail: "TrailLog"
     stop: Stop = Stop.RUNNING
     dtype: Any = np.int64  # of the values seen so far
+    stage: int = 0  # how often the algorithm has been enlarged
 
     def after(self, state: State, stop: int, trail: Trail) -> "Run":
         """The run some generations later, moved to the algorithm's next stage if it has filled this one."""
         algorithm, done = self.algorithm, int(state.generation) - int(self.state.generation)
+        stage = self.stage + (stop == Stop.FULL)
         if stop == Stop.FULL:
             algorithm, stop = algorithm.enlarged() or algorithm, Stop.RUNNING
             state = state._replace(search=jax.device_get(_adopt(algorithm, state.search)))
         log = TrailLog(Trail(*(np.array(part[:done]) for part in trail)), self.trail)
-        return dataclasses.replace(self, algorithm=algorithm, state=state, trail=log, stop=Stop(int(stop)))
+        return dataclasses.replace(self, algorithm=algorithm, state=state, trail=log, stop=Stop(int(stop)), stage=int(stage))
 
 
 @dataclasses.dataclass
@@ -52,9 +57,18 @@ class TrailLog:
 
 def start_runs(key: Array, algorithm: Algorithm, count: int) -> list[Run]:
     """Seed i has the key `fold_in(key, i)`, however many seeds there are."""
-    empty = Trail(np.zeros(0, np.int32), np.zeros((0, 5), np.float32))
     keys = np.asarray(_seed_keys(key, np.arange(count, dtype=np.uint32)))
-    return [Run(data, algorithm, jax.device_get(_init(algorithm, data)), TrailLog(empty)) for data in keys]
+    return [Run(data, algorithm, jax.device_get(_init(algorithm, data)), TrailLog(_NO_TRAIL)) for data in keys]
+
+
+def with_stop(run: Run, limits: Limits) -> Run:
+    """A loaded run, stopped if these limits leave it nothing to do."""
+    return run.after(run.state, int(_stop_of(run.algorithm, limits, run.state)), _NO_TRAIL)
+
+
+def blank_state(algorithm: Algorithm) -> State:
+    """The shapes and dtypes of a state."""
+    return _init.eval_shape(algorithm, np.zeros(2, np.uint32))
 
 
 def unstack(tree: Any, count: int) -> list[Any]:
@@ -64,9 +78,13 @@ def unstack(tree: Any, count: int) -> list[Any]:
 
 @jax.jit
 def _seed_keys(key: Array, indices: Array) -> Array:
-    # Runs store plain key data, so every kind of key is first turned into the default kind.
-    root = jax.random.wrap_key_data(jax.random.key_data(key)[-2:], impl="threefry2x32")
+    root = typed(root_data(key))
     return jax.random.key_data(jax.vmap(lambda index: jax.random.fold_in(root, index))(indices))
+
+
+def root_data(key: Array) -> Array:
+    """Runs store plain key data, so every kind of key is cut down to the default kind."""
+    return jax.random.key_data(key)[-2:]
 
 
 def typed(key: Any) -> Array:

@@ -12,7 +12,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from jbsa.cli import commands
 
-        return getattr(commands, options.command)(options)
+        return commands.run(options)
     except (ValueError, OSError, ImportError) as error:
         print(f"jbsa: {error}", file=sys.stderr)
         return 1

@@ -16,16 +16,28 @@ from jbsa.api.result import bit_text
 from jbsa.problems import NeedsX64, Problem, named
 
 
-def solve(options: Namespace) -> int:
-    problem = _load(options)
-    result = jbsa.solve(
-        problem,
-        method=options.method,
-        seed=options.seed,
-        target=options.target,
-        max_seconds=options.max_seconds,
-        max_evaluations=options.max_evaluations,
-    )
+def run(options: Namespace) -> int:
+    """Use 64-bit types for a file that needs them or has fractions, so that the printed value is right."""
+    command = {"solve": solve, "sample": sample}[options.command]
+    try:
+        problem = _load(options)
+        narrow_enough = not any(leaf.dtype == np.float32 for leaf in jax.tree.leaves(dataclasses.replace(problem, landscape=None)))
+    except NeedsX64:
+        narrow_enough = False
+    if narrow_enough:
+        return command(options, problem)
+    with jax.enable_x64(True):
+        return command(options, _load(options))
+
+
+def solve(options: Namespace, problem: Problem) -> int:
+    names = ("method", "seed", "target", "max_seconds", "max_evaluations", "checkpoint")
+    try:
+        result = jbsa.solve(problem, **{name: getattr(options, name) for name in names})
+    except KeyboardInterrupt as interrupt:
+        if not hasattr(interrupt, "result"):
+            raise
+        result = interrupt.result
     report = {
         "value": result.fun if math.isfinite(result.fun) else None,
         **_describe(problem),
@@ -42,11 +54,10 @@ def solve(options: Namespace) -> int:
             else (f"no: {int(problem.violation(result.x))} hard clauses are broken")
         )
     _print(report, options.json)
-    return 0
+    return 130 if result.reason == "interrupt" else 0
 
 
-def sample(options: Namespace) -> int:
-    problem = _load(options)
+def sample(options: Namespace, problem: Problem) -> int:
     if options.output is not None and not os.path.isdir(os.path.dirname(options.output) or "."):
         raise ValueError(f"--output: the folder of {options.output} does not exist")
     names = ("beta", "method", "num_chains", "num_draws", "num_warmup", "thin", "seed")
@@ -73,12 +84,7 @@ def _load(options: Namespace) -> Problem:
         problem = named(options.problem)
         same = options.sense in (None, problem.sense)
         return problem if same else dataclasses.replace(problem, sense=options.sense, optimum=None)
-    choices = {"format": options.format, "index": options.index, "sense": options.sense}
-    try:
-        return jbsa.read(options.problem, **choices)
-    except NeedsX64:
-        jax.config.update("jax_enable_x64", True)
-        return jbsa.read(options.problem, **choices)
+    return jbsa.read(options.problem, format=options.format, index=options.index, sense=options.sense)
 
 
 def _describe(problem: Problem) -> dict[str, Any]:

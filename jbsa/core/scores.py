@@ -102,6 +102,23 @@ def difference(a: Array, b: Array, unit: Array) -> Array:
     return total * _power_of_two(jnp.minimum(top - unit - _DIGIT, 80))
 
 
+def shifted(score: Array, change: Array, unit: Array) -> Array:
+    """The score of value + change * 2**unit. A small change to a large value is not rounded away."""
+    exponent = jnp.where(score[1] == 0, unit, exponent_of(score))
+    rest = change * _power_of_two(jnp.minimum(unit - exponent + _DIGIT, 80))
+    sign, rough = jnp.sign(score[1]), encode((score[2] + score[3] * 2.0**-_DIGIT + rest) * 2.0**-_DIGIT)
+    rough = rough.at[1].add(jnp.sign(rough[1]) * exponent.astype(jnp.float32)).at[0].set(score[0])
+    digits = []
+    for digit in score[2:]:
+        digits.append(sign * (digit + jnp.trunc(rest)))
+        rest = (rest - jnp.trunc(rest)) * 2**_DIGIT
+    for k in 2, 1:
+        carry = jnp.floor(digits[k] * 2.0**-_DIGIT)
+        digits[k - 1 : k + 1] = digits[k - 1] + carry, digits[k] - carry * 2**_DIGIT
+    same_exponent = (digits[0] >= 2 ** (_DIGIT - 1)) & (digits[0] < 2**_DIGIT)
+    return jnp.where(same_exponent, score.at[2:].set(sign * jnp.stack(digits)), rough)
+
+
 def _power_of_two(exponent: Array) -> Array:
     return lax.bitcast_convert_type(jnp.clip(exponent + 127, 0, 254).astype(jnp.int32) << 23, jnp.float32)
 

@@ -29,6 +29,7 @@ class Stop(enum.IntEnum):
     PATIENCE = 5
     TIME = 6
     CALLBACK = 7
+    INTERRUPT = 8
 
 
 class Limits(NamedTuple):
@@ -53,7 +54,7 @@ def stop_of(algorithm: Algorithm, limits: Limits, state: State) -> Array:
     waited = state.evaluations - state.improved_at
     started = state.evaluations >= (0 if limits.starts is None else len(limits.starts))
     conditions = {
-        Stop.TARGET: ~scores.beats(limits.target, state.best_score),
+        Stop.TARGET: ~scores.beats(limits.target, state.best_score) & algorithm.is_confirmed(state),
         Stop.BUDGET: state.evaluations >= limits.budget,
         Stop.CONVERGED: algorithm.converged(state),
         Stop.PATIENCE: (waited >= limits.patience) & (~limits.stretch | (waited >= state.improved_at)),
@@ -72,6 +73,8 @@ def ask_within(key: Array, algorithm: Algorithm, limits: Limits, state: State) -
     serial = state.evaluations + jnp.cumsum(active, dtype=jnp.int32) - 1
     if limits.starts is not None:
         population = select(active & (serial < len(limits.starts)), limits.starts[serial], population)
+        # A row after the last start may repeat one.
+        active &= (serial < len(limits.starts)) | algorithm.worth_evaluating(state, population)
     return population, state._replace(active=active & (serial < limits.budget))
 
 
@@ -93,7 +96,7 @@ def advance(
 
     def generation(key: Array, state: State) -> tuple[State, Array]:
         population, state = ask_within(key, algorithm, limits, state)
-        told = objective.scores(population, state.active, algorithm.usual_rows)
+        told = objective.scores(population, state.active, algorithm.usual_rows, generation_keys(key, state).evaluate)
         return tell_within(key, algorithm, limits, state, population, told)
 
     def step(carry: tuple[Array, State, Array, Trail]) -> tuple[Array, State, Array, Trail]:

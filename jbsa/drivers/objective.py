@@ -1,16 +1,19 @@
 """A user's function, with its sense and constraints, as something that scores a population on the device."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbsa.core import checks, scores
 from jbsa.core.closures import Closure
 from jbsa.core.pytrees import pytree, static
 from jbsa.problems.base import Problem
+from jbsa.problems.exact import NeedsX64
 
 _UNTRACEABLE = (
     jax.errors.TracerArrayConversionError,
@@ -30,39 +33,47 @@ class Objective:
     sense: str = static()
     vectorized: bool = static()
     chunk_size: int | None = static()
+    noisy: bool = static()
 
-    def scores(self, population: Array, active: Array | None = None, usual_rows: int | None = None) -> Array:
+    def scores(self, population: Array, active: Array | None = None, usual_rows: int | None = None, key: Array | None = None) -> Array:
         """One score a row. Chunks past the last active row are skipped, and left invalid."""
         size = len(population)
         chunk = min(self.chunk_size or size, usual_rows or size)
         if chunk >= size:
-            return self._scores(population)
+            return self._scores(population, key, 0)
         chunks = jnp.pad(population, [(0, -size % chunk), (0, 0)], mode="edge").reshape(-1, chunk, self.n)
         used = len(chunks) if active is None else jnp.where(active, jnp.arange(size) // chunk + 1, 0).max()
         blank = jnp.tile(scores.INVALID, (len(chunks), chunk, 1))
-        told = lax.fori_loop(0, used, lambda index, told: told.at[index].set(self._scores(chunks[index])), blank)
+        told = lax.fori_loop(0, used, lambda index, told: told.at[index].set(self._scores(chunks[index], key, index * chunk)), blank)
         return told.reshape(-1, 5)[:size]
 
-    def _scores(self, rows: Array) -> Array:
-        def each(name: str, fun: Closure) -> Array:
-            return _call(fun, rows, name) if self.vectorized else jax.vmap(lambda x: _call(fun, x, name))(rows)
+    def _scores(self, rows: Array, key: Any, first_row: Any) -> Array:
+        def each(name: str, fun: Closure, keys: Array | None) -> Array:
+            if self.vectorized:
+                return _call(fun, rows, keys if keys is None else keys[0], name)
+            return jax.vmap(lambda x, key: _call(fun, x, key, name))(rows, keys)
 
-        violation = None if self.violation is None else each("violation", self.violation)
-        return scores.oriented(scores.encode(each("fun", self.fun), violation), self.sense)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, first_row + jnp.arange(len(rows))) if self.noisy else None
+        violation = None if self.violation is None else each("violation", self.violation, None)
+        return scores.oriented(scores.encode(each("fun", self.fun, keys), violation), self.sense)
+
+    def traced(self) -> Any:
+        """The jaxpr of one call of `fun`."""
+        x = jax.ShapeDtypeStruct((1, self.n) if self.vectorized else (self.n,), bool)
+        return _call.trace(self.fun, x, jax.random.key(0) if self.noisy else None, "fun").jaxpr
 
     @property
     def dtype(self) -> Any:
-        return _call.eval_shape(self.fun, self._example(), "fun").dtype
+        """Of the best value, which is a mean if the function is noisy."""
+        own = self.traced().out_avals[0].dtype
+        return jnp.result_type(float) if self.noisy else own
 
-    def _example(self) -> Array:
-        return jnp.zeros((1, self.n) if self.vectorized else self.n, bool)
 
-
-@jax.jit(static_argnums=2, inline=True)
-def _call(fun: Closure, x: Array, name: str) -> Array:
+@jax.jit(static_argnums=3, inline=True)
+def _call(fun: Closure, x: Array, key: Array | None, name: str) -> Array:
     """Call the user's function and check what it returns. The jit is for its cache: each shape is traced once."""
     try:
-        value = fun(x)
+        value = fun(x) if key is None else fun(key, x)
     except _UNTRACEABLE as error:
         raise TypeError(
             f"{name} cannot be traced by JAX. Write it with jax.numpy, or pass jit=False to have it called as an "
@@ -86,6 +97,28 @@ def _total_violation(problem: Problem, violation: Closure, x: Array) -> Array:
     return problem.violation(x) + jnp.maximum(violation(x), 0)
 
 
+def _check_integers(args: tuple[Any, ...]) -> None:
+    """JAX would wrap a NumPy integer that is too large for its own type, and say nothing."""
+    for leaf in jax.tree.leaves(args):
+        if isinstance(leaf, np.ndarray | np.integer) and leaf.dtype.kind in "iu":
+            narrow = jax.dtypes.canonicalize_dtype(leaf.dtype)
+            if narrow != leaf.dtype and (leaf.astype(narrow) != leaf).any():
+                raise NeedsX64("args holds integers that do not fit in 32 bits; set JAX_ENABLE_X64=1, or pass jit=False")
+
+
+def _check_noisy(fun: Callable[..., Any], args: tuple[Any, ...], jit: bool) -> None:
+    if isinstance(fun, Problem):
+        raise ValueError("noisy is for functions; a Problem is deterministic")
+    if jit and inspect.isfunction(fun):
+        signature = inspect.signature(fun)
+        try:
+            names = list(signature.bind("key", "x", *args).arguments)
+        except TypeError:
+            names = ["x", "key"]
+        if names[1:2] in (["key"], ["rng"], ["rng_key"]):
+            raise TypeError(f"with noisy=True, fun is called as fun(key, x, *args), but its signature is {signature}")
+
+
 def objective_of(
     fun: Callable[..., Any],
     n: int,
@@ -95,6 +128,8 @@ def objective_of(
     violation: Callable[..., Any] | None = None,
     vectorized: bool = False,
     chunk_size: int | None = None,
+    noisy: bool = False,
+    jit: bool = True,
 ) -> Objective:
     """Check a function or `Problem` and its options. A `Problem` brings its own sense and constraints."""
     checks.function("fun", fun)
@@ -102,6 +137,10 @@ def objective_of(
         raise TypeError(f"args must be a tuple, such as (data,), not {type(args).__name__}")
     if violation is not None:
         checks.function("violation", violation)
+    if checks.flag("jit", jit):
+        _check_integers(args)
+    if checks.flag("noisy", noisy):
+        _check_noisy(fun, args, jit)
     constraints = None if violation is None else Closure.of(violation, args)
     if isinstance(fun, Problem):
         if fun.n != n:
@@ -116,6 +155,7 @@ def objective_of(
         violation=constraints,
         n=n,
         sense=sense,
+        noisy=noisy,
         vectorized=checks.flag("vectorized", vectorized),
         chunk_size=None if chunk_size is None else checks.whole("chunk_size", chunk_size),
     )
@@ -127,5 +167,5 @@ def value_alone(objective: Objective, x: Array) -> Array:
     Compiled for a whole population, a float sum may round differently.
     """
     rows = x[None] if objective.vectorized else x
-    program = _call.trace(objective.fun, rows, "fun").jaxpr
+    program = objective.traced()
     return jax.core.eval_jaxpr(program.jaxpr, program.consts, *jax.tree.leaves(objective.fun), rows)[0].reshape(())

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbsa.algorithms.base import Algorithm, State
+from jbsa.algorithms.racing import Racing, racing
 from jbsa.core import checks, scores
 from jbsa.drivers.objective import Objective, objective_of
 
@@ -41,6 +42,13 @@ def generation_keys(key: Array, state: State) -> Keys:
     return Keys(*jax.random.split(jax.random.fold_in(key, state.generation + 1), 3))
 
 
+def prepared(algorithm: Algorithm, num_ones: Any, noisy: bool) -> Algorithm:
+    """The algorithm with a bound on the number of ones and with re-evaluation, as far as they are asked for."""
+    if num_ones is not None:
+        algorithm = algorithm.constrained(num_ones)
+    return racing(algorithm) if checks.flag("noisy", noisy) and not isinstance(algorithm, Racing) else algorithm
+
+
 def run(
     key: Array,
     algorithm: Algorithm,
@@ -52,6 +60,8 @@ def run(
     violation: Callable[..., Any] | None = None,
     vectorized: bool = False,
     chunk_size: int | None = None,
+    num_ones: int | tuple[int | None, int | None] | None = None,
+    noisy: bool = False,
 ) -> tuple[State, History]:
     """Maximise `fun(x, *args)`, or solve a `Problem` in its own sense, for a fixed number of generations.
 
@@ -72,8 +82,9 @@ def run(
     if state is not None and (not isinstance(state, State) or state.best_x.shape != (algorithm.n,)):
         raise ValueError(f"state must be the State of one run on {algorithm.n} variables")
     objective = objective_of(
-        fun, algorithm.n, args=args, violation=violation, vectorized=vectorized, chunk_size=chunk_size
+        fun, algorithm.n, args=args, violation=violation, vectorized=vectorized, chunk_size=chunk_size, noisy=noisy
     )
+    algorithm = prepared(algorithm, num_ones, noisy)
     length = checks.whole("num_generations", num_generations, 0)
     return _scan(checks.prng_key("key", key), algorithm, objective, state, length)
 
@@ -89,7 +100,7 @@ def _scan(
     def generation(state: State, _: None) -> tuple[State, History]:
         keys = generation_keys(key, state)
         population, active, state = algorithm.ask(keys.ask, state)
-        told = objective.scores(population, active, algorithm.usual_rows)
+        told = objective.scores(population, active, algorithm.usual_rows, keys.evaluate)
         state = algorithm.tell_scores(keys.tell, state, population, told)[0]
         return state, History(state.evaluations, best_value(state), scores.is_feasible(state.best_score))
 

@@ -7,12 +7,13 @@ from jax import Array, lax
 
 from jbsa.annealing.engine import sweeps
 from jbsa.annealing.parities import parity_landscape
+from jbsa.core.cardinality import surplus
 from jbsa.core.noise import Noise
 from jbsa.learning import design
 from jbsa.learning.model import Model, confident_weights
 
 
-def search(key: Array, model: Model, chains: Array, incumbent: Array, length: Array) -> tuple[Array, Array]:
+def search(key: Array, model: Model, chains: Array, incumbent: Array, length: Array, num_ones: Array | None = None) -> tuple[Array, Array]:
     """Anneal Boolean (n, chains) for `length` sweeps. Returns the chains, best first, and a point spliced from them."""
     n, count = chains.shape
     group_key, sweep_key = jax.random.split(key)
@@ -25,8 +26,24 @@ def search(key: Array, model: Model, chains: Array, incumbent: Array, length: Ar
         return cooler * landscape.beta_at((sweep + 1) / length)
 
     chains = landscape.positions(sweeps(sweep_key, landscape, landscape.start(chains), 0, length, length, beta=beta))
+    if num_ones is not None:
+        chains = _within(chains, model.edges, weights, num_ones)
     chains = chains[:, jnp.argsort(-design.dot(weights, design.spin_products(chains, model.edges)))]
+    if num_ones is not None:  # splicing would change the count
+        return jnp.roll(chains, -1, 1), chains[:, 0]
     return chains, _splice(chains[:, 0], jnp.concatenate([incumbent[None], chains.T[1:]]), model.edges, weights)
+
+
+def _within(chains: Array, edges: Array, weights: Array, bounds: Array) -> Array:
+    """Flip the bits that the model values least, one at a time, until the number of ones is within bounds."""
+    holders = design.members(edges, len(chains)).T * weights
+
+    def flip(chains: Array) -> Array:
+        excess, losses = surplus(chains, bounds, 0), design.dot(holders, design.spin_products(chains, edges))
+        cheapest = jnp.where(chains == (excess > 0), losses, jnp.inf).argmin(0)
+        return chains ^ ((jnp.arange(len(chains))[:, None] == cheapest) & (excess != 0))
+
+    return lax.while_loop(lambda chains: surplus(chains, bounds, 0).any(), flip, chains)
 
 
 def groups_to_flip(noise: Noise, model: Model, count: int) -> Array:

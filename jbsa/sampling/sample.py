@@ -87,7 +87,7 @@ def sample(
     n = checks.num_variables(n)
     num_chains, num_draws = checks.whole("num_chains", num_chains), checks.whole("num_draws", num_draws)
     num_warmup, thin = checks.whole("num_warmup", num_warmup, 0), checks.whole("thin", thin)
-    objective = objective_of(logdensity, n, args=args, vectorized=vectorized)
+    objective = objective_of(logdensity, n, args=args, vectorized=vectorized, jit=jit)
     beta = checks.real("beta", beta, 0, sys.float_info.max)
     if isinstance(method, str) and checks.one_of("method", method, METHODS) == "auto":
         learnable = n <= MAX_LEARNED and num_warmup * num_chains >= 10 * (n + 10) and not _has_short_moves(logdensity)
@@ -96,7 +96,7 @@ def sample(
     check_room(num_chains, num_draws, n, num_chains * (RUNGS if isinstance(sampler, Tempering) else 1))
     is_problem = isinstance(logdensity, Problem)
     host = None
-    if not checks.flag("jit", jit):
+    if not jit:
         host = HostObjective(logdensity, objective.violation, args, vectorized)
     sweep = _sweep(logdensity, n) if is_problem and jit and not isinstance(sampler, Guided) else 1
     total = checks.whole("num_warmup + num_draws * thin", num_warmup + num_draws * thin, 1, _MOST_STEPS // sweep)

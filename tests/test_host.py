@@ -1,0 +1,136 @@
+"""Python objectives, workers, the ask/tell object, and wrong arguments."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hosts import N, rugged
+
+import jbsa
+
+MIXING = {"method": "mixing", "max_evaluations": 200}
+
+
+@pytest.mark.parametrize("kind", [int, float, bool, np.float16, np.uint8, np.bool_, Fraction, Decimal, np.array, jnp.bfloat16])
+def test_any_real_scalar_may_be_returned(kind):
+    assert jbsa.maximize(lambda x: kind(int(x[0])), N, jit=False, **MIXING).fun == 1
+
+
+def test_the_function_may_change_its_array():
+    def fun(x):
+        value = rugged(x)
+        x[:] = True
+        return value
+
+    result = jbsa.maximize(fun, N, jit=False, violation=lambda x: x.all(), **MIXING)
+    assert result.feasible
+    assert result.fun == rugged(result.x)
+
+
+def test_an_exception_arrives_as_it_is():
+    error = KeyError("simulator")
+
+    def fun(x):
+        raise error
+
+    with pytest.raises(KeyError) as caught:
+        jbsa.maximize(fun, N, jit=False, **MIXING)
+    assert caught.value is error
+
+
+def test_workers_change_nothing_but_the_place():
+    alone, parent = jbsa.maximize(lambda x: x @ np.arange(N) % 31, N, jit=False, **MIXING), os.getpid()
+    with ThreadPoolExecutor(3) as pool:
+        threads = jbsa.maximize(lambda x: x @ np.arange(N) % 31, N, jit=False, workers=pool.map, **MIXING)
+    processes = jbsa.maximize(
+        lambda x: (x @ np.arange(N) % 31) * (os.getpid() != parent), N, jit=False, vectorized=True, workers=2, **MIXING
+    )
+    for other in threads, processes:
+        np.testing.assert_array_equal(alone.state.search.population.scores, other.state.search.population.scores)
+
+
+@pytest.mark.parametrize("method", ["auto", "mixing"])
+def test_ask_and_tell_across_saves_equals_maximize(tmp_path, method):
+    options = {"method": method, "seed": 2**40 + 1, "max_evaluations": 300, "x0": np.ones(N)}
+    optimizer, path = jbsa.Optimizer(N, sense="min", **options), tmp_path / "state"
+    while not optimizer.done:
+        rows = optimizer.ask()
+        optimizer.save(path)
+        optimizer = jbsa.Optimizer.load(path)
+        optimizer.tell([rugged(x) for x in rows])
+    expected = jbsa.minimize(rugged, N, jit=False, **options)
+    np.testing.assert_array_equal(optimizer.result.history, expected.history)
+    optimizer.save(path)
+    assert jbsa.Optimizer.load(path).done
+    assert len(jbsa.Optimizer.load(path, max_evaluations=301).ask()) == 1
+
+
+def test_ask_and_tell_out_of_turn():
+    optimizer = jbsa.Optimizer(N, method="mixing", max_evaluations=5)
+    with pytest.raises(RuntimeError, match="ask"):
+        optimizer.tell([1.0] * 5)
+    np.testing.assert_array_equal(optimizer.ask(), optimizer.ask())
+    with pytest.raises(ValueError, match=r"values.*\(5,\)"):
+        optimizer.tell([1.0] * 4)
+    optimizer.tell([1, 9, 3, np.nan, 2], violations=[0, 1, 0, 0, 0])
+    assert (optimizer.result.fun, optimizer.result.ninvalid) == (3, 1)
+    with pytest.raises(RuntimeError, match="budget"):
+        optimizer.ask()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"n": 0}, "n must"),
+        ({"n": 2.5}, "n must"),
+        ({"n": 10**9}, "n must be at most"),
+        ({"fun": 3}, "fun must be callable"),
+        ({"fun": lambda x: x}, "fun must return a scalar"),
+        ({"fun": lambda x: x, "jit": False}, "fun must return a scalar"),
+        ({"fun": lambda x: None, "jit": False}, "fun must return real"),
+        ({"fun": lambda x: "1", "jit": False}, "fun must return real"),
+        ({"fun": lambda x: None}, "fun must return real"),
+        ({"fun": lambda x: 1j * x.sum()}, "fun must return real"),
+        ({"fun": lambda x: np.asarray(x).sum()}, "jit=False"),
+        ({"fun": lambda x: 1 if x[0] else 0}, "jit=False"),
+        ({"fun": lambda x: x[x].sum()}, "jit=False"),
+        ({"vectorized": True}, "fun must return one value a row"),
+        ({"vectorized": True, "jit": False}, "fun must return one value a row"),
+        ({"violation": lambda x: x}, "violation must return a scalar"),
+        ({"args": np.ones(3)}, "args must be a tuple"),
+        ({"args": (np.array([2**40]),)}, "args holds integers"),
+        ({"method": "genetic"}, "method must be one of"),
+        ({"method": jbsa.mixing_bsa(3)}, "method was built for 3"),
+        ({"seed": -1}, "seed"),
+        ({"seed": "a"}, "seed"),
+        ({"num_seeds": 0}, "num_seeds"),
+        ({"num_seeds": 10**6, "n": 10**6}, "num_seeds"),
+        ({"x0": np.ones(N + 1)}, "x0"),
+        ({"x0": np.full(N, 2)}, "x0"),
+        ({"x0": np.ones(N), "num_ones": 3}, "x0"),
+        ({"max_evaluations": -1}, "max_evaluations"),
+        ({"max_seconds": float("nan")}, "max_seconds"),
+        ({"target": float("nan")}, "target"),
+        ({"target": "high"}, "target"),
+        ({"patience": 0}, "patience"),
+        ({"callback": 1}, "callback"),
+        ({"jit": "no"}, "jit"),
+        ({"workers": 2}, "workers.*jit=False"),
+        ({"workers": 0, "jit": False}, "workers"),
+        ({"chunk_size": 0}, "chunk_size"),
+        ({"num_ones": N + 1}, "num_ones"),
+        ({"num_ones": (3, 2)}, "num_ones"),
+        ({"noisy": True, "fun": lambda x: 0}, r"fun\(key, x"),
+        ({"noisy": True, "fun": lambda x, key: 0}, r"fun\(key, x"),
+        ({"checkpoint": "no/such/folder/run.npz"}, "checkpoint"),
+        ({"checkpoint": 3}, "checkpoint"),
+        ({"progress": "yes"}, "progress"),
+    ],
+)
+def test_a_wrong_argument_is_named(options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        jbsa.maximize(**{"fun": lambda x: x.sum(), "n": N, **MIXING, **options})
