@@ -20,13 +20,13 @@ PEER_CHAINS = 32  # the peer runs its chains one after another, so its rate does
 
 def compare(name: str, problem: jbsa.problems.Quadratic, chains: int = 256) -> float:
     weights = np.asarray(problem.couplings, float)
-    model = dimod.BQM.from_numpy_vectors(np.zeros(problem.n), (*np.asarray(problem.pairs).T, weights), 0, "SPIN")
+    model = dimod.BQM.from_numpy_vectors(np.zeros(problem.n), (*np.asarray(problem.pairs).T, weights), 0, dimod.SPIN)
     peer = SimulatedAnnealingSampler()
     beta_range = peer.sample(model, num_sweeps=1).info["beta_range"]
     began = time.process_time()
     reads = peer.sample(model, num_reads=PEER_CHAINS, num_sweeps=SWEEPS, beta_range=beta_range, seed=0)
     peer_rate = PEER_CHAINS * SWEEPS * problem.n / (time.process_time() - began)
-    betas = 2 * np.geomspace(*beta_range, SWEEPS)
+    betas = 2 * np.geomspace(beta_range[0], beta_range[1], SWEEPS)
 
     def ours() -> jax.Array:
         return jbsa.anneal(jax.random.key(0), problem, num_chains=chains, betas=betas)[1]

@@ -24,14 +24,16 @@ from suite import (
 
 import jbsa
 
-ROWS = (
-    "trap5_30 trap5_180 trap5_400 deceptive3_180 cyclic5_200 nks1_100 spin_100 spin_400 uf_50 uf_100 hiff_128 folded6_120"
-)
+ROWS = """trap5_30 trap5_180 trap5_400 deceptive3_180 cyclic5_200 nks1_100 spin_100 spin_400 uf_50 uf_100 hiff_128
+folded6_120"""
 BUDGET = 300_000
 
 
 def gomea_evaluations(problem: jbsa.Problem, seed: int, budget: int) -> float:
-    evaluate, target = jax.jit(type(problem).__call__).lower(problem, np.zeros(problem.n, bool)).compile(), target_of(problem)
+    evaluate, target = (
+        jax.jit(type(problem).__call__).lower(problem, np.zeros(problem.n, bool)).compile(),
+        target_of(problem),
+    )
     values: list[float] = []
 
     class Fitness(gomea.fitness.BBOFitnessFunctionDiscrete):
@@ -40,9 +42,11 @@ def gomea_evaluations(problem: jbsa.Problem, seed: int, budget: int) -> float:
             return values[-1]
 
     fitness, tree = Fitness(problem.n, target), gomea.linkage.LinkageTree()  # named, or gomea frees them too early
-    gomea.DiscreteGOMEA(fitness=fitness, linkage_model=tree, max_number_of_evaluations=budget, random_seed=seed + 1).run()
+    gomea.DiscreteGOMEA(
+        fitness=fitness, linkage_model=tree, max_number_of_evaluations=budget, random_seed=seed + 1
+    ).run()
     reached = np.array(values) >= target
-    return reached.argmax() + 1 if reached.any() else np.inf
+    return int(reached.argmax()) + 1 if reached.any() else np.inf
 
 
 def exp_trap(x: jax.Array, problem: jbsa.Problem) -> jax.Array:
@@ -63,7 +67,9 @@ def plot(results: dict[str, tuple[np.ndarray, np.ndarray]], path: str) -> None:
     for ax, (family, paper) in zip(figure.subplots(1, 2, sharey=True), PAPER_EVALUATIONS.items(), strict=True):
         ax.loglog(PAPER_SIZES, paper, "s:", color="gray", label="2009 paper (mean, to convergence)")
         for side, label in (1, "gomea (median)"), (0, "jbsa (median)"):
-            ax.loglog(PAPER_SIZES, [np.median(results[f"{family}_{n}"][side]) for n in PAPER_SIZES], f"C{side}o-", label=label)
+            ax.loglog(
+                PAPER_SIZES, [np.median(results[f"{family}_{n}"][side]) for n in PAPER_SIZES], f"C{side}o-", label=label
+            )
         ax.set(title=f"shuffled {family}", xlabel="variables")
         ax.set_xticks(PAPER_SIZES[:4] + PAPER_SIZES[-1:], map(str, PAPER_SIZES[:4] + PAPER_SIZES[-1:]))
         ax.set_xticks([], minor=True)
@@ -74,7 +80,9 @@ def plot(results: dict[str, tuple[np.ndarray, np.ndarray]], path: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=["paper", "peers", "exp"], help="paper, peers, exp, or single rows")
+    parser.add_argument(
+        "tables", nargs="*", default=["paper", "peers", "exp"], help="paper, peers, exp, or single rows"
+    )
     parser.add_argument("--gomea-runs", type=int, default=3)
     parser.add_argument("--plot", default="evaluations.png")
     options = parser.parse_args()

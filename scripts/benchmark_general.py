@@ -40,7 +40,9 @@ def ours(fun: Batch, n: int, budget: int, seed: int, optimum: float) -> np.ndarr
 
 def pbo(number: int, run: int) -> tuple[Batch, float]:
     """Instances 2 to 50 are shifted, and 51 to 100 permuted. Each also scales its values."""
-    problem = ioh.get_problem(number, instance=2 + run + 50 * (run % 2), dimension=64, problem_class=ioh.ProblemClass.PBO)
+    problem = ioh.get_problem(
+        number, instance=2 + run + 50 * (run % 2), dimension=64, problem_class=ioh.ProblemClass.PBO
+    )
     return lambda x: np.array(problem(x.astype(int).tolist())), np.inf if number in UNSURE else problem.optimum.y
 
 
@@ -65,7 +67,7 @@ def feature_selection(run: int) -> Batch:
 def report(name: str, pairs: np.ndarray) -> int:
     """Print the mean results, and return the sign of our lead."""
     lead = pairs[:, 0] - pairs[:, 1]
-    sign = 0 if np.allclose(*pairs.mean(0), rtol=1e-9) else int(np.sign(lead.mean()))
+    sign = 0 if abs(lead.mean()) <= 1e-9 * abs(pairs).mean() else int(np.sign(lead.mean()))
     error = lead.std(ddof=1) / len(lead) ** 0.5
     print_row(name, *(f"{mean:.5g}" for mean in pairs.mean(0)), f"{lead.mean():+.3g} ± {error:.2g}")
     return sign
@@ -81,7 +83,9 @@ if __name__ == "__main__":
     runs = range(options.first_run, options.first_run + options.runs)
     print_header("Problem", "jbsa", "(1+1) EA", "Lead")
     for make, n in [] if options.skip_applied else [(knapsack, 100), (feature_selection, 64)]:
-        records = np.array([(ours(make(run), n, 3000, run, np.inf), one_plus_one(make(run), n, 3000, run)) for run in runs])
+        records = np.array(
+            [(ours(make(run), n, 3000, run, np.inf), one_plus_one(make(run), n, 3000, run)) for run in runs]
+        )
         for budget in 200, 500, 3000:
             report(f"{make.__name__}, {budget:,} evaluations", records[:, :, budget - 1])
     signs = []

@@ -49,7 +49,9 @@ def evaluations_to_optimum(
     counts = []
     for run in runs:
         problem = make(run)
-        result = jbsa.maximize(problem, problem.n, method=method, seed=run, target=target_of(problem), max_evaluations=budget)
+        result = jbsa.maximize(
+            problem, problem.n, method=method, seed=run, target=target_of(problem), max_evaluations=budget
+        )
         counts.append(result.nfev if result.success else np.inf)
     return np.array(counts)
 

@@ -11,10 +11,17 @@ from scipy import stats
 import jbsa
 from jbsa import problems
 from jbsa.annealing.pairs import DensePairs, SparsePairs
+from jbsa.core.platform import forms
 
 KEY, N = jax.random.key(0), 8
 EVERY_POINT = np.array(list(itertools.product([False, True], repeat=N)))
 RING = [(i, (i + 1) % N) for i in range(N)] + [(0, 4)]
+
+
+@pytest.fixture(params=["narrow", "wide"])
+def form(request):
+    with forms(request.param):
+        yield
 
 
 def small_problem(kind):
@@ -35,7 +42,7 @@ def small_problem(kind):
 
 
 @pytest.mark.parametrize("kind", ["cut", "wide spins", "float spins", "dense", "clauses", "tables"])
-def test_a_fixed_temperature_gives_the_boltzmann_law(kind):
+def test_a_fixed_temperature_gives_the_boltzmann_law(kind, form):
     """Any wrong gain, term update or colouring shifts the law of the final states."""
     problem = small_problem(kind)
     values = np.asarray(problem(EVERY_POINT), float) * (1 if problem.sense == "max" else -1)
@@ -48,14 +55,15 @@ def test_a_fixed_temperature_gives_the_boltzmann_law(kind):
     assert stats.chisquare(counts, expected * counts.sum()).pvalue > 1e-4
 
 
-def test_chains_are_independent():
+def test_chains_are_independent(form):
     problem = problems.spin_glass(64)
     anneal = jax.jit(lambda keys: jax.lax.map(lambda key: jbsa.anneal(key, problem, betas=np.full(20, 0.4))[1], keys))
     values = np.asarray(anneal(jax.random.split(KEY, 1000)), float)
     assert 0.8 < 64 * values.mean(1).var() / values.var() < 1.2
 
 
-def test_a_hub_overflows_no_accumulator():
+def test_a_hub_overflows_no_accumulator(form, monkeypatch):
+    monkeypatch.setattr("jbsa.annealing.pairs._MOST_MATMUL_ROWS", 0)  # as for a graph too large for a matmul
     star = problems.maxcut(301, [(0, leaf) for leaf in range(1, 301)])
     assert (jbsa.anneal(KEY, star, num_sweeps=50)[1] >= 298).all()
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import chex
 import numpy as np
 import pytest
-from hosts import METHODS, N, Logged, rugged
+from hosts import METHODS, Logged, N, rugged
 
 import jbsa
 from jbsa.api import checkpoint
@@ -109,7 +109,7 @@ def test_a_later_version_is_refused(tmp_path):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_version_1_files_open_whole(tmp_path, method):
-    """Each was written by this call with max_evaluations=400. Never rewrite them: users hold such files."""
+    """Each was written by the first call below. Never rewrite them: users hold such files."""
     path, fun = shutil.copy(HERE / "fixtures" / f"{method}-version-1.npz", tmp_path), Logged(rugged)
     stored = checkpoint.read(Path(path))[1]
     result = jbsa.maximize(fun, N, method=method, jit=False, max_evaluations=400, checkpoint=path)
@@ -141,7 +141,9 @@ def test_ctrl_c_in_the_command_prints_the_best_so_far(tmp_path):
     path = tmp_path / "run"
     words = ["solve", "trap5:45", "--method", "mixing", "--target", "46", "--max-seconds", "300", "--json"]
     # A shell that starts the tests in the background makes children ignore the signal.
-    code = "import signal, sys; signal.signal(2, signal.default_int_handler); from jbsa.cli import main; sys.exit(main())"
+    code = (
+        "import signal, sys; signal.signal(2, signal.default_int_handler); from jbsa.cli import main; sys.exit(main())"
+    )
     with subprocess.Popen([sys.executable, "-c", code, *words, "--checkpoint", path], stdout=subprocess.PIPE) as child:
         while child.poll() is None and not (path.exists() and len(checkpoint.read(path)[1]["evaluations"])):
             time.sleep(0.1)

@@ -47,3 +47,19 @@ def test_weights_past_int32_stay_exact(tmp_path):
     (tmp_path / "big.txt").write_text(f"3 2\n1 2 {2**55}\n2 3 1\n")
     done = command("solve", tmp_path / "big.txt", "--json", "--target", 2**55 + 1)
     assert json.loads(done.stdout)["value"] == 2**55 + 1
+
+
+def test_help_does_not_import_jax():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "jbsa", "--help"], capture_output=True, text=True)
+    assert "solve" in done.stdout
+    assert "jbsa.cli" in done.stderr
+    assert "jax" not in done.stderr
+
+
+def test_compiled_programs_are_cached(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "a.qubo").write_text("p qubo 0 2 2 1\n0 0 -0.1\n1 1 -0.2\n0 1 0.05\n")
+    done = command("solve", tmp_path / "a.qubo", "--json", "--max-evaluations", 64)
+    assert json.loads(done.stdout)["value"] == pytest.approx(-0.25, abs=1e-15)
+    assert any("advance" in path.name for path in (tmp_path / "jbsa").iterdir())

@@ -15,7 +15,9 @@ import jbsa
 MIXING = {"method": "mixing", "max_evaluations": 200}
 
 
-@pytest.mark.parametrize("kind", [int, float, bool, np.float16, np.uint8, np.bool_, Fraction, Decimal, np.array, jnp.bfloat16])
+@pytest.mark.parametrize(
+    "kind", [int, float, bool, np.float16, np.uint8, np.bool_, Fraction, Decimal, np.array, jnp.bfloat16]
+)
 def test_any_real_scalar_may_be_returned(kind):
     assert jbsa.maximize(lambda x: kind(int(x[0])), N, jit=False, **MIXING).fun == 1
 

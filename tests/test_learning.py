@@ -79,7 +79,9 @@ def test_the_default_solves_a_trap_and_learns_exactly_its_hypergraph(seed):
     result = on_host(trap, target=30, seed=seed)
     assert result.nfev <= 1276
     graph, x = result.hypergraph, np.random.default_rng(0).random((100, 30)) < 0.5
-    assert set(graph.variables) == {e for block in BLOCKS for k in range(1, 6) for e in itertools.combinations(block, k)}
+    assert set(graph.variables) == {
+        e for block in BLOCKS for k in range(1, 6) for e in itertools.combinations(block, k)
+    }
     assert sorted(graph.groups) == BLOCKS
     assert graph.accuracy > 0.999
     np.testing.assert_allclose(graph(x), trap(x), atol=0.02)
@@ -95,8 +97,14 @@ def test_a_hypergraph_is_in_the_users_sign_and_serves_as_a_prior():
 
 def test_weights_lie_within_their_stated_errors():
     rng = np.random.default_rng(0)
-    graph = on_host(lambda x: trap(x) + 0.5 * rng.normal(size=len(x)), method="learning", max_evaluations=2000).hypergraph
-    z = [(abs(w) - 6 / 32) / error for e, w, error in zip(graph.variables, graph.weights, graph.errors, strict=True) if len(e) > 1]
+    graph = on_host(
+        lambda x: trap(x) + 0.5 * rng.normal(size=len(x)), method="learning", max_evaluations=2000
+    ).hypergraph
+    z = [
+        (abs(w) - 6 / 32) / error
+        for e, w, error in zip(graph.variables, graph.weights, graph.errors, strict=True)
+        if len(e) > 1
+    ]
     assert 0.7 < np.std(z) < 1.4
     assert 0.9 < graph.accuracy < 0.99
 

@@ -35,7 +35,9 @@ def fits(draws, logs):
     return not counts[~inside].any() and scipy.stats.chisquare(counts[inside], expected).pvalue > 1e-6
 
 
-@pytest.mark.parametrize("method", ["auto", "metropolis", jbsa.chains.from_prior(jbsa.chains.bernoulli_prior([0.6] * 6))])
+@pytest.mark.parametrize(
+    "method", ["auto", "metropolis", jbsa.chains.from_prior(jbsa.chains.bernoulli_prior([0.6] * 6))]
+)
 def test_chains_from_a_corner_reach_the_law_despite_a_large_integer_offset(method):
     samples = jbsa.sample(lookup, 6, args=(TABLE + 2**30,), method=method, num_warmup=150, **MANY)
     assert fits(samples.draws, 0.5 * TABLE)
@@ -116,7 +118,9 @@ def test_a_host_function_gets_the_counted_rows_and_gives_the_compiled_draws(offs
 
 def test_thinning_keeps_every_kth_state_across_chunks():
     every = jbsa.sample(lookup, 6, args=(TABLE,), num_draws=2100, method="metropolis")
-    assert (jbsa.sample(lookup, 6, args=(TABLE,), num_draws=300, thin=7, method="metropolis").draws == every.draws[:, 6::7]).all()
+    assert (
+        jbsa.sample(lookup, 6, args=(TABLE,), num_draws=300, thin=7, method="metropolis").draws == every.draws[:, 6::7]
+    ).all()
     assert every.mixed
     assert 0.3 < every.acceptance.mean() < 0.7
 

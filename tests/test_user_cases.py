@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hosts import METHODS, N, Logged, rugged
+from hosts import METHODS, Logged, N, rugged
 
 import jbsa
 
@@ -94,7 +94,7 @@ def test_invalid_values_are_counted_and_never_best(method, bad):
     nothing = host(lambda x: bad, method, max_evaluations=300)
     assert "nothing valid" in nothing.message
     assert np.isnan(nothing.fun)
-    assert not (nothing.success or nothing.feasible)
+    assert (nothing.success, nothing.feasible) == (False, False)
 
 
 @every_method
@@ -202,7 +202,10 @@ def test_chunks_give_the_unchunked_result():
         sizes.append(len(x))
         return x @ jnp.arange(N) % 17
 
-    whole, chunked = (jbsa.maximize(fun, N, method="paper", vectorized=True, chunk_size=size, max_evaluations=500) for size in (None, 7))
+    whole, chunked = (
+        jbsa.maximize(fun, N, method="paper", vectorized=True, chunk_size=size, max_evaluations=500)
+        for size in (None, 7)
+    )
     assert set(sizes) == {1, 7, 100}
     np.testing.assert_array_equal(whole.state.search.posterior, chunked.state.search.posterior)
     np.testing.assert_array_equal(whole.x, chunked.x)

@@ -3,16 +3,17 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.annealing.engine import Landscape, sweeps
 from jbsa.core import checks
 from jbsa.core.noise import Noise
+from jbsa.core.platform import annealing_effort
 from jbsa.core.pytrees import pytree, select, static
 from jbsa.problems.base import Problem
 
-_WORK_A_GENERATION = 2**30  # a few hundredths of a second on a CPU
 _FIRST_LENGTH = 32
 _LONGEST = 2**22
 
@@ -30,6 +31,7 @@ class Annealing(Algorithm):
     landscape: Landscape
     sense: str = static()
     num_chains: int = static()
+    stretch: int = static()  # sweeps a generation
     growth: float | Array
 
     @property
@@ -42,8 +44,7 @@ class Annealing(Algorithm):
 
     def propose(self, key: Array, state: State) -> tuple[Array, Array, AnnealingSearch]:
         x, done, length = state.search
-        # Evaluating the chains costs as much as dozens of sweeps, so it is never done more often.
-        last = jnp.minimum(done + max(_WORK_A_GENERATION // (self.landscape.work * self.num_chains), 128), length)
+        last = jnp.minimum(done + self.stretch, length)
         chains: Any = sweeps(key, self.landscape, self.landscape.start(x), done, last, length, self.sense)
         x = self.landscape.positions(chains)
         return x.T, jnp.ones(self.num_chains, bool), AnnealingSearch(x, last, length)
@@ -54,16 +55,23 @@ class Annealing(Algorithm):
         return select(search.done == search.length, self.start(key)._replace(length=longer), search)
 
     @property
+    def workspace(self) -> int:
+        return self.landscape.work * self.num_chains
+
+    def is_slow(self, state: State) -> Array:
+        return jnp.ones((), bool)
+
+    @property
     def default_patience(self) -> int:
         return 100 * self.num_chains
 
 
-def annealer(problem: Problem, *, num_chains: int = 64, growth: float | Array = 1.5) -> Annealing:
+def annealer(problem: Problem, *, num_chains: int | None = None, growth: float | Array = 1.5) -> Annealing:
     """The default method of `solve` for a problem whose terms are known. An evaluation is a look at one chain.
 
     Args:
         problem: A Max-Cut, QUBO, Ising, MaxSAT or hyperedge-sum problem.
-        num_chains: The number of chains.
+        num_chains: By default 64 on a CPU, and 2,048 on an accelerator.
         growth: Each anneal has this many times the sweeps of the one before.
 
     >>> import jbsa
@@ -71,11 +79,15 @@ def annealer(problem: Problem, *, num_chains: int = 64, growth: float | Array = 
     >>> jbsa.solve(problem, method=jbsa.annealer(problem, num_chains=16), target=4).fun
     4
     """
+    landscape, (usual_chains, work) = landscape_of(problem), annealing_effort()
+    num_chains = usual_chains if num_chains is None else checks.whole("num_chains", num_chains)
     return Annealing(
-        landscape=landscape_of(problem),
+        landscape=landscape,
         n=problem.n,
         sense=problem.sense,
-        num_chains=checks.whole("num_chains", num_chains),
+        num_chains=num_chains,
+        # Evaluating the chains costs as much as dozens of sweeps, so it is never done more often.
+        stretch=int(np.clip(work // (landscape.work * num_chains), 128, 4096)),
         growth=checks.real("growth", growth, 1, 100),
     )
 

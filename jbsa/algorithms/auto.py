@@ -57,7 +57,7 @@ class AutoBSA(Algorithm):
         return AutoSearch(
             local=local.start(self.n, self.usual_rows),
             mixing=self.mixing.start(mixing_key),
-            learning=self.learning and self.learning.start(learning_key),
+            learning=None if self.learning is None else self.learning.start(learning_key),
             seen=seen.empty(self.n),
             source=zero,
             debts=jnp.zeros(2 + (self.learning is not None), jnp.float32),
@@ -67,7 +67,9 @@ class AutoBSA(Algorithm):
 
     def propose(self, key: Array, state: State) -> tuple[Array, Array, AutoSearch]:
         search = state.search
-        source = jnp.where(local.in_first_pass(search.local) | local.wants_probe(search.local), LOCAL, search.debts.argmin())
+        source = jnp.where(
+            local.in_first_pass(search.local) | local.wants_probe(search.local), LOCAL, search.debts.argmin()
+        )
         if self.learning is not None:
             source = jnp.where(self.learning.has_optima(search.learning, state.evaluations), LEARNING, source)
         search = search._replace(source=source.astype(jnp.int32))
@@ -96,7 +98,7 @@ class AutoBSA(Algorithm):
         return self.mixing.propose(key, state._replace(search=search.mixing), (chains, useful))
 
     def constrained(self, num_ones: int | tuple[int | None, int | None]) -> Self:
-        learning = self.learning and self.learning.constrained(num_ones)
+        learning = None if self.learning is None else self.learning.constrained(num_ones)
         return dataclasses.replace(super().constrained(num_ones), learning=learning)
 
     def parents(self, state: State) -> Array:
@@ -118,7 +120,9 @@ class AutoBSA(Algorithm):
             search.local,
         )
         # Under noise a lucky value would hold the centre for ever, so it follows the record, which is re-evaluated.
-        nearby = local.move(nearby, state.best_x, state.best_score, self.noisy | scores.beats(state.best_score, nearby.score))
+        nearby = local.move(
+            nearby, state.best_x, state.best_score, self.noisy | scores.beats(state.best_score, nearby.score)
+        )
         own = state._replace(search=search.mixing)
         mixing = when(source == MIXING, lambda: self.mixing.update(key, own, population, told), search.mixing)
         learned = search.learning
@@ -154,7 +158,9 @@ class AutoBSA(Algorithm):
         stall = nearby.stall.astype(jnp.float32) / (n + 10)
         mixing_pays = search.mixing_paid_at > 0.7 * evaluations
         # Where no model is to be had, local samples lead until they stall.
-        rugged = jnp.stack([nearby.rate + 1 / (1 + (stall / 15) ** 2), jnp.minimum(0.02 + (stall / 10) ** 2, 1) + mixing_pays])
+        rugged = jnp.stack(
+            [nearby.rate + 1 / (1 + (stall / 15) ** 2), jnp.minimum(0.02 + (stall / 10) ** 2, 1) + mixing_pays]
+        )
         learned = search.learning
         if learned is None:
             weights = rugged.at[MIXING].add(jnp.minimum(stall, 1) * 8 * local.sparsity(nearby))
@@ -169,7 +175,9 @@ class AutoBSA(Algorithm):
         uniform = jnp.where(open_ended, jnp.where(learned.accuracy < 0.8, 0.25, 0.1), 0.01)
         # While a model is hoped for, local samples lead only long enough to serve a small budget.
         modest = jnp.minimum(0.03 + nearby.rate / 4, jnp.where(nearby.spent < 1.8 * n + 40, 4, 0.1))
-        sparse = jnp.where(hopeful, jnp.stack([modest, 0.01 + mixing_pays, 1]), jnp.stack([rugged[LOCAL] / 3 + 0.03, 1, uniform]))
+        sparse = jnp.where(
+            hopeful, jnp.stack([modest, 0.01 + mixing_pays, 1]), jnp.stack([rugged[LOCAL] / 3 + 0.03, 1, uniform])
+        )
         belief = local.sparsity(nearby)
         weights = belief * sparse + (1 - belief) * jnp.append(rugged, uniform * jnp.minimum(0.2 + stall / 5, 1))
         return weights.at[LOCAL].multiply(self.locality).astype(jnp.float32)
@@ -186,7 +194,7 @@ class AutoBSA(Algorithm):
 
     def enlarged(self) -> "AutoBSA | None":
         larger = self.mixing.enlarged()
-        return larger and dataclasses.replace(self, mixing=larger)
+        return None if larger is None else dataclasses.replace(self, mixing=larger)
 
     def is_full(self, state: State) -> Array:
         return self.mixing.is_full(state._replace(search=state.search.mixing))
@@ -194,8 +202,15 @@ class AutoBSA(Algorithm):
     def adopt(self, search: AutoSearch) -> AutoSearch:
         return search._replace(mixing=self.mixing.adopt(search.mixing))
 
+    @property
+    def workspace(self) -> int:
+        return (self.learning or self.mixing).workspace
+
+    def is_slow(self, state: State) -> Array:
+        return (self.learning or self.mixing).is_slow(state._replace(search=state.search.learning))
+
     def hypergraph(self, state: State, sense: str) -> Hypergraph | None:
-        return self.learning and self.learning.hypergraph(state._replace(search=state.search.learning), sense)
+        return (self.learning or self.mixing).hypergraph(state._replace(search=state.search.learning), sense)
 
 
 def auto_bsa(

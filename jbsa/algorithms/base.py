@@ -178,6 +178,15 @@ class Algorithm:
         """If only the first rows are often active, how many. Drivers then evaluate in chunks of this size."""
         return self.batch_size
 
+    @property
+    def workspace(self) -> int:
+        """Roughly, the bytes that a generation needs besides the state."""
+        return 12 * self.batch_size * self.n
+
+    def is_slow(self, state: State) -> Array:
+        """Whether the next generation will take far longer than most."""
+        return jnp.zeros((), bool)
+
     def hypergraph(self, state: State, sense: str) -> Any:
         """The learned `Hypergraph`, if there is one. It is made on the host."""
         return None

@@ -11,7 +11,7 @@ from jax import Array
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.core import checks
 from jbsa.core.noise import Noise
-from jbsa.core.platform import jit_with_full_vectors
+from jbsa.core.platform import Tuned, edge_chunk
 from jbsa.core.pytrees import pytree, select, static, when
 from jbsa.hypergraph.bits import WORD
 from jbsa.learning import archive, model, regression
@@ -132,14 +132,22 @@ class LearningBSA(Algorithm):
     def default_patience(self) -> int:
         return 1000 + 100 * self.n
 
+    @property
+    def workspace(self) -> int:
+        return 32 * self.max_edges * self.n + 8192 * edge_chunk(self.max_edges) + 2**23
+
+    def is_slow(self, state: State) -> Array:
+        return self.has_optima(state.search, state.evaluations)
+
     def hypergraph(self, state: State, sense: str) -> Hypergraph | None:
         if state.search.archive.written == 0:
             return None
         # A run can reach its target while the model is still falling into place; finishing that costs no evaluations.
-        return hypergraph_of(*_settled(self, state.search), sense)
+        settled, accuracy = _settled(self, state.search)
+        return hypergraph_of(settled, accuracy, sense)
 
 
-@jit_with_full_vectors
+@Tuned
 def _settled(algorithm: LearningBSA, search: LearningSearch) -> tuple[Model, Array]:
     settled = algorithm._revise(jax.random.key(0), search, rounds=10).model
     return settled, model.accuracy(settled, search.held_out)

@@ -88,7 +88,9 @@ def propose(noise: Noise, local: Local) -> tuple[Array, Local]:
     n, rows = len(local.x), len(local.kinds)
     stale, helped = local.tried_at <= local.moved_at, local.gains > 0
     merge = local.merging & (helped.sum() > 1)
-    waited = (local.clock - local.tried_at).astype(jnp.float32) + noise.uniform(n) * jnp.where(local.tried_at < 0, 2**16, 1)
+    waited = (local.clock - local.tried_at).astype(jnp.float32) + noise.uniform(n) * jnp.where(
+        local.tried_at < 0, 2**16, 1
+    )
     urgency = jnp.where(helped, jnp.where(merge, -1, 1e9), waited)
     probing = wants_probe(local)
     # A probe pairs ones with zeros, since a limit on their number couples them, and flips that have some effect.
@@ -160,12 +162,17 @@ def update(noise: Noise, local: Local, population: Array, told: Array, tried: Ar
     several = tried & (flips.sum(1) > 1) & scores.is_valid(local.score)
     ahead = scores.beats(told[:, None], told).astype(jnp.float32) * (several[:, None] & several)
     rank, flipped = (ahead - ahead.T).sum(1) / jnp.maximum(several.sum(), 1), flips & several[:, None]
-    merit = local.merit + 0.2 * (flipped * (rank[:, None] - local.merit) / jnp.maximum(flips.sum(1, keepdims=True) / 2, 1)).sum(0)
+    merit = local.merit + 0.2 * (
+        flipped * (rank[:, None] - local.merit) / jnp.maximum(flips.sum(1, keepdims=True) / 2, 1)
+    ).sum(0)
 
     order = jnp.argsort(noise.bits(len(told)))  # ties are broken at random, so that plateaus are walked
     best = order[scores.best_index(told[order])]
     gained, moved = won[best], tried[best] & ~lost[best]
-    used, count = (local.kinds == jnp.arange(len(_CHOICE))[:, None]) & scores.is_valid(local.score), tried.sum(dtype=jnp.int32)
+    used, count = (
+        (local.kinds == jnp.arange(len(_CHOICE))[:, None]) & scores.is_valid(local.score),
+        tried.sum(dtype=jnp.int32),
+    )
     tries, fading = (used & tried).sum(1, dtype=jnp.float32), jnp.exp(-count / np.float32(n / 2 + 8))
     # A kind remembers about its last four wins, so a high rate is quickly revised and a low one is measured for long.
     forget = jnp.exp(-tries * _win_rates(local) / 4)

@@ -27,7 +27,7 @@ class Pool(NamedTuple):
 
     x: Array
     first: Array  # scores; invalid for a free slot
-    count: Array  # (slots, 2), as are the next two
+    tests: Array  # (slots, 2), as are the next two
     total: Array
     squares: Array
 
@@ -68,7 +68,7 @@ class Racing(Algorithm):
         leader = lower.argmax()
         # The least tested of the candidates that may yet be best go first.
         open_case = upper >= jnp.minimum((lower[leader] + upper[leader]) / 2, upper[leader])
-        queue = jnp.argsort(jnp.where(open_case, race.pool.count[:, _CHOOSING], jnp.inf))
+        queue = jnp.argsort(jnp.where(open_case, race.pool.tests[:, _CHOOSING], jnp.inf))
         slots = jnp.where(_is_reporting(rows), leader, queue[(rows - 1 - rows // 3) % open_case.sum()])
         repeats = race.pool.x[slots], rows < 24, race.inner
         population, active, inner = when(~racing, lambda: self.inner.ask(key, race.inner), repeats)
@@ -83,10 +83,12 @@ class Racing(Algorithm):
 
         # A warm start may have taken the place of a repeat.
         repeated = race.racing & (population == race.pool.x[race.slots]).all(1)
-        race = race._replace(inner=when(~race.racing, search, race.inner), raced=race.raced + race.racing * info.evaluated)
+        race = race._replace(
+            inner=when(~race.racing, search, race.inner), raced=race.raced + race.racing * info.evaluated
+        )
         race = _nominate(_tally(race, told, repeated), population, jnp.where(repeated[:, None], scores.INVALID, told))
 
-        count, total, first = (part[race.champion] for part in (race.pool.count, race.pool.total, race.pool.first))
+        count, total, first = (part[race.champion] for part in (race.pool.tests, race.pool.total, race.pool.first))
         best_x = race.pool.x[race.champion]
         best_score = scores.shifted(first, total[_REPORTING] / jnp.maximum(count[_REPORTING], 1), race.unit)
         improved = (best_x != state.best_x).any() | (scores.is_valid(best_score) & ~scores.is_valid(state.best_score))
@@ -101,7 +103,7 @@ class Racing(Algorithm):
         return state, info._replace(improved=improved)
 
     def is_confirmed(self, state: State) -> Array:
-        return state.search.pool.count[state.search.champion, _REPORTING] >= 8
+        return state.search.pool.tests[state.search.champion, _REPORTING] >= 8
 
     def standard_error(self, state: State) -> float:
         race = state.search
@@ -120,13 +122,20 @@ class Racing(Algorithm):
 
     def enlarged(self) -> "Racing | None":
         larger = self.inner.enlarged()
-        return larger and dataclasses.replace(self, inner=larger)
+        return None if larger is None else dataclasses.replace(self, inner=larger)
 
     def is_full(self, state: State) -> Array:
         return self.inner.is_full(state.search.inner)
 
     def adopt(self, search: Race) -> Race:
         return search._replace(inner=search.inner._replace(search=self.inner.adopt(search.inner.search)))
+
+    @property
+    def workspace(self) -> int:
+        return self.inner.workspace
+
+    def is_slow(self, state: State) -> Array:
+        return self.inner.is_slow(state.search.inner)
 
     def hypergraph(self, state: State, sense: str) -> Any:
         return self.inner.hypergraph(state.search.inner, sense)
@@ -152,23 +161,31 @@ def _tally(race: Race, told: Array, repeated: Array) -> Race:
     pool, valid = race.pool, repeated & scores.is_valid(told)
     change = jnp.where(valid, scores.difference(told, pool.first[race.slots], race.unit), 0)
     at = race.slots, _is_reporting(jnp.arange(len(told))).astype(jnp.int32)
-    sums = (part.at[at].add(new) for part, new in zip(pool[2:], (valid * jnp.float32(1), change, change**2), strict=True))
+    sums = (
+        part.at[at].add(new) for part, new in zip(pool[2:], (valid * jnp.float32(1), change, change**2), strict=True)
+    )
     race = race._replace(pool=Pool(pool.x, pool.first, *sums))
-    reported = race.pool.count[:, _REPORTING] > 0
+    reported = race.pool.tests[:, _REPORTING] > 0
     leader = jnp.where(reported, _intervals(race)[0], -jnp.inf).argmax().astype(jnp.int32)
     return race._replace(champion=jnp.where(reported.any(), leader, race.champion))
 
 
 def _nominate(race: Race, population: Array, told: Array) -> Race:
-    """Give the best new row the slot of the weakest candidate, if it looks better than the champion and than that one."""
+    """Give the best new row the weakest candidate's slot, if it looks better than that one and the champion."""
     pool, taken = race.pool, scores.is_valid(race.pool.first)
     told = jnp.where(((population[:, None] == pool.x).all(2) & taken).any(1)[:, None], scores.INVALID, told)
     best = scores.best_index(told)
     x, score, champion = population[best], told[best], pool.first[race.champion]
     lower, upper = _intervals(race)
-    tested = pool.count[:, _CHOOSING]
+    tested = pool.tests[:, _CHOOSING]
     worth = jnp.where(tested > 0, upper, scores.difference(pool.first, champion, race.unit))
-    worth = jnp.where(taken & (tested < _ENOUGH), worth, -jnp.inf).at[race.champion].set(jnp.inf).at[lower.argmax()].set(jnp.inf)
+    worth = (
+        jnp.where(taken & (tested < _ENOUGH), worth, -jnp.inf)
+        .at[race.champion]
+        .set(jnp.inf)
+        .at[lower.argmax()]
+        .set(jnp.inf)
+    )
     slot, value = worth.argmin(), scores.difference(score, champion, race.unit)
     bar = jnp.maximum(worth[slot], jnp.where(tested[race.champion] > 0, lower[race.champion], 0))
     enters = scores.is_valid(score) & (score[0] == champion[0]) & (value > bar)

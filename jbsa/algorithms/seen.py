@@ -47,4 +47,6 @@ def add(seen: Seen, population: Array, active: Array) -> Seen:
     bucket, fingerprint = _address(seen, population)
     way = seen.filled[bucket] + jnp.tril((bucket[:, None] == bucket) & active, -1).sum(1, dtype=jnp.int32)
     bucket = jnp.where(active, bucket, len(seen.prints))
-    return Seen(seen.prints.at[bucket, way % _WAYS].set(fingerprint, mode="drop"), seen.filled.at[bucket].add(1, mode="drop"))
+    return Seen(
+        seen.prints.at[bucket, way % _WAYS].set(fingerprint, mode="drop"), seen.filled.at[bucket].add(1, mode="drop")
+    )

@@ -12,7 +12,7 @@ from jbsa.annealing.terms import TermLandscape
 from jbsa.core.checks import is_traced
 from jbsa.core.pytrees import pytree, static
 
-_PENALTY_SPREAD = 30.0
+_PENALTY_LADDER = np.geomspace(1, 30, 64, dtype=np.float32)
 _RAMP_SHARE = 0.1
 
 
@@ -42,7 +42,10 @@ class Clauses(TermLandscape):
         breaking = weights if heat.sign > 0 else -weights
         if self.penalties is not None:
             least, greatest = self.penalties
-            usual = least * np.geomspace(1, _PENALTY_SPREAD, states.shape[-1], dtype=np.float32)
+            rung = (
+                (heat.first_chain + jnp.arange(states.shape[-1])) * 37 % len(_PENALTY_LADDER)
+            )  # spread over few chains
+            usual = least * jnp.asarray(_PENALTY_LADDER)[rung]
             ramp = jnp.maximum(1 - (1 - heat.progress) / _RAMP_SHARE, 0)
             breaking = jnp.where(hard[0], -usual * (greatest / least) ** ramp, breaking)
         true = made == signs

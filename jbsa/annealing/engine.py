@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.core.noise import Noise, scramble
+from jbsa.core.noise import Noise, scramble, uniform_of
+from jbsa.core.platform import is_wide
 from jbsa.core.pytrees import pytree, static
 
 _LINEAR_SHARE = 0.8
@@ -22,6 +23,7 @@ class Heat(NamedTuple):
     progress: Array  # from 0 to 1 over an anneal
     salt: Array  # a random word
     sign: int  # 1 to maximise, -1 to minimise
+    first_chain: Array | int  # a chain's fate depends on its number, and not on how the chains are divided
 
 
 @pytree
@@ -72,6 +74,7 @@ def sweeps(
     length: Array | int,
     sense: str = "max",
     beta: Callable[[Array], Array] | None = None,
+    first_chain: Array | int = 0,
 ) -> Any:
     """Sweeps `first` up to `last` of an anneal that has `length` in all. `beta` maps a sweep's index to its beta."""
     salt = Noise(key).bits()
@@ -80,7 +83,8 @@ def sweeps(
         progress = (index + 1).astype(jnp.float32) / jnp.asarray(length, jnp.float32)
         chosen = landscape.beta_at(progress) if beta is None else beta(index)
         word = scramble(salt + scramble(index.astype(jnp.uint32)))
-        return landscape.sweep(chains, Heat(chosen.astype(jnp.float32), progress, word, 1 if sense == "max" else -1))
+        sign = 1 if sense == "max" else -1
+        return landscape.sweep(chains, Heat(chosen.astype(jnp.float32), progress, word, sign, first_chain))
 
     return lax.fori_loop(jnp.int32(first) if isinstance(last, Array) else first, last, sweep, chains)
 
@@ -90,20 +94,28 @@ def _exponential_quantiles(size: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(-np.log((np.arange(size) + 0.5) / size)).astype(np.float32)
 
 
-def acceptance(heat: Heat, rows: int, chains: int, dtype: Any) -> Callable[[Array, Array], Array]:
+def acceptance(heat: Heat, shape: tuple[int, ...], dtype: Any) -> Callable[[Array, Array], Array]:
     """Metropolis's rule, as a function of a first row and the (rows, chains) losses of the moves from that row on.
 
-    Drawing random numbers would cost more than the moves. So each row reads a random window of one shuffled table of
-    exponential quantiles, which never accepts a move less likely than half the inverse of its size.
+    On a CPU, drawing random numbers would cost more than the moves. So each row reads a random window of one shuffled
+    table of exponential quantiles, which never accepts a move less likely than half the inverse of its size.
     """
-    size = 2**16 if rows * chains >= 2**18 else 2**14
+    rows, chains = shape
+    if is_wide():
+
+        def accepts_by_hash(row: Array, loss: Array) -> Array:
+            uniform = uniform_of(chain_words(heat.salt, row + jnp.arange(len(loss)), heat.first_chain, chains))
+            return ~(loss * heat.beta > -jnp.log(uniform))
+
+        return accepts_by_hash
+    size = 2**16 if rows >= 1024 else 2**14
     table = np.resize(_exponential_quantiles(size), size + chains)
     integral = jnp.issubdtype(dtype, jnp.integer)
     if integral:
         most = min(jnp.iinfo(dtype).max, 2**31 - 128)
         table = lax.optimization_barrier(jnp.minimum(table * (1 / heat.beta), most).astype(dtype))
-    offsets = (scramble(scramble(jnp.arange(rows, dtype=jnp.uint32)) ^ heat.salt) % size).astype(jnp.int32)
-    offsets = lax.optimization_barrier(offsets[:, None])
+    offsets = scramble(scramble(jnp.arange(rows, dtype=jnp.uint32)) ^ heat.salt) + jnp.uint32(heat.first_chain)
+    offsets = lax.optimization_barrier((offsets % size).astype(jnp.int32)[:, None])
 
     def accepts(row: Array, loss: Array) -> Array:
         windows = lax.GatherDimensionNumbers((1,), (), (0,))
@@ -111,6 +123,12 @@ def acceptance(heat: Heat, rows: int, chains: int, dtype: Any) -> Callable[[Arra
         return loss <= allowed if integral else ~(loss * heat.beta > allowed)
 
     return accepts
+
+
+def chain_words(salt: Array, rows: Array, first_chain: Array | int, chains: int) -> Array:
+    """A random word for each row and chain."""
+    numbers = scramble((first_chain + jnp.arange(chains)).astype(jnp.uint32) ^ salt)
+    return scramble(scramble(rows.astype(jnp.uint32) + ~salt)[:, None] + numbers)
 
 
 def entry(array: Array, index: Array) -> Array:

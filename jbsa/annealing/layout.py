@@ -10,17 +10,17 @@ from jax import Array, lax
 
 from jbsa.annealing.engine import entry
 from jbsa.core.checks import is_traced
+from jbsa.core.platform import block_shape
 
-TILE = 8  # XLA fuses up to this many row gathers with their sum
-_WIDEST_BLOCK = 16
+FUSED = 8  # on a CPU, XLA fuses up to this many row gathers with their sum
 
 
 class Blocks(NamedTuple):
-    """Moves of one block share no term, so they are made together. Arrays have room to spare past `count`."""
+    """Moves of one block share no term, so they are made together. Arrays have room to spare past the `used` blocks."""
 
     row: Array  # of each move; block b holds the rows from b * width on
     first_tile: Array  # block b has the tiles from first_tile[b] up to first_tile[b + 1], and at least one
-    count: Array
+    used: Array
 
     def sum_tiles(self, block: Array, summand: Callable[[Array], Array], start: Any) -> Array:
         first, last = entry(self.first_tile, block), entry(self.first_tile, block + 1)
@@ -32,6 +32,7 @@ class Layout(NamedTuple):
 
     blocks: Blocks
     row: Any  # as in `blocks`, but concrete even under a trace
+    used_rows: int
     rows: int
     shape: tuple[int, int, int]  # tiles, depth, width
     slots: Any
@@ -61,7 +62,8 @@ def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray) -> Layout:
     degree = np.bincount(moves, minlength=num_moves)
     by_move, starts = np.argsort(moves, kind="stable"), np.cumsum(degree) - degree
     colour = _colours(degree, starts, terms[by_move])
-    width = _width(num_moves, terms)
+    widest, depth = block_shape()
+    width = min(_width(num_moves, terms), widest)
 
     ranked, sizes = np.lexsort((-degree, colour)), np.bincount(colour)
     padded = -(-sizes // width) * width
@@ -69,16 +71,16 @@ def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray) -> Layout:
     row[ranked] = np.arange(num_moves) + np.repeat(np.cumsum(padded - sizes) - (padded - sizes), sizes)
     deepest = np.ones(padded.sum() // width, int)
     np.maximum.at(deepest, row // width, degree)
-    first_tile = np.r_[0, np.cumsum(-(-deepest // TILE))]
+    first_tile = np.r_[0, np.cumsum(-(-deepest // depth))]
 
     place = np.empty(len(moves), int)
     place[by_move] = np.arange(len(moves)) - np.repeat(starts, degree)
-    slots = (first_tile[row[moves] // width] * TILE + place) * width + row[moves] % width
+    slots = (first_tile[row[moves] // width] * depth + place) * width + row[moves] % width
     block_room = _room(len(deepest), num_moves / width + 16)
-    tile_room = _room(first_tile[-1], 1.5 * (len(moves) / TILE + num_moves) / width + 64)
+    tile_room = _room(first_tile[-1], 1.5 * (len(moves) / depth + num_moves) / width + 64)
     first_tile = np.pad(first_tile, (0, block_room - len(deepest)), mode="edge").astype(np.int32)
     blocks = Blocks(jnp.asarray(row), jnp.asarray(first_tile), jnp.asarray(np.int32(len(deepest))))
-    return Layout(blocks, row, block_room * width, (tile_room, TILE, width), slots)
+    return Layout(blocks, row, len(deepest) * width, block_room * width, (tile_room, depth, width), slots)
 
 
 def _room(needed: int, usual: float) -> int:
@@ -92,7 +94,7 @@ def _width(num_moves: int, terms: np.ndarray) -> int:
     orders = np.bincount(terms).astype(float)
     rivals = min(orders @ (orders - 1) / num_moves, num_moves)
     colour_size = num_moves / (2 + rivals / math.log(rivals + 3))
-    return int(np.clip(2 ** math.floor(math.log2(colour_size)), 1, _WIDEST_BLOCK))
+    return 2 ** max(math.floor(math.log2(colour_size)), 0)
 
 
 def _colours(degree: np.ndarray, starts: np.ndarray, terms: np.ndarray) -> np.ndarray:

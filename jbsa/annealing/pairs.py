@@ -7,12 +7,14 @@ import numpy as np
 from jax import Array, lax
 
 from jbsa.annealing.engine import Heat, Landscape, acceptance, entry, gather, narrowest, rows_of, scales, with_rows
-from jbsa.annealing.layout import TILE, Blocks, added, lay_out, scattered
+from jbsa.annealing.layout import FUSED, Blocks, added, lay_out, scattered
 from jbsa.core.checks import is_traced
+from jbsa.core.platform import is_wide
 from jbsa.core.pytrees import pytree
 
 _DENSE_SHARE = 0.3
 _DENSE_BLOCK = 16
+_MOST_MATMUL_ROWS = 4096
 
 
 @pytree
@@ -32,11 +34,13 @@ class SparsePairs(Landscape):
 
     def sweep(self, chains: Array, heat: Heat) -> Array:
         _, depth, width = self.weights.shape
-        accepts = acceptance(heat, *chains.shape, self.linear.dtype)
+        accepts = acceptance(heat, chains.shape, self.linear.dtype)
 
         def update(block: Array, chains: Array) -> Array:
             def pull(tile: Array) -> Array:
                 rows, weights = entry(self.neighbours, tile), entry(self.weights, tile)[:, :, None]
+                if depth > FUSED:
+                    return _weigh(gather(chains, rows), weights).sum(0, dtype=self.linear.dtype)
                 parts = [_weigh(gather(chains, rows[k]), weights[k]) for k in range(depth)]
                 return sum(parts[1:], parts[0]).astype(self.linear.dtype)
 
@@ -45,7 +49,7 @@ class SparsePairs(Landscape):
             own = rows_of(chains, first, width)
             return with_rows(chains, first, jnp.where(accepts(first, _loss(own < 0, field, heat)), ~own, own))
 
-        return lax.fori_loop(jnp.int32(0), self.blocks.count, update, chains)
+        return lax.fori_loop(jnp.int32(0), self.blocks.used, update, chains)
 
     @property
     def work(self) -> int:
@@ -74,7 +78,7 @@ class DensePairs(Landscape):
         return chains[: self.n] > 0
 
     def sweep(self, chains: Array, heat: Heat) -> Array:
-        accepts = acceptance(heat, *chains.shape, chains.dtype)
+        accepts = acceptance(heat, chains.shape, chains.dtype)
 
         def update(block: Array, chains: Array) -> Array:
             first = block * _DENSE_BLOCK
@@ -96,6 +100,39 @@ class DensePairs(Landscape):
     @property
     def work(self) -> int:
         return self.weights.size + 400 * self.n
+
+
+@pytree
+class ColouredPairs(Landscape):
+    """The wide form of a sparse graph: one matmul gives the fields of a block of variables that share no term."""
+
+    row: Array
+    weights: Array  # (blocks, width, rows)
+    linear: Array
+
+    def start(self, x: Array) -> Array:
+        return (
+            jnp.zeros((len(self.linear), x.shape[1]), self.weights.dtype).at[self.row].set(x.astype(self.weights.dtype))
+        )
+
+    def positions(self, chains: Array) -> Array:
+        return chains[self.row] > 0
+
+    def sweep(self, chains: Array, heat: Heat) -> Array:
+        accepts, width = acceptance(heat, chains.shape, self.linear.dtype), self.weights.shape[1]
+
+        def update(block: Array, chains: Array) -> Array:
+            first, weights = block * width, entry(self.weights, block)
+            field = jnp.matmul(weights, chains, precision="highest", preferred_element_type=self.linear.dtype)
+            own = rows_of(chains, first, width)
+            loss = _loss(own > 0, field + rows_of(self.linear, first, width)[:, None], heat)
+            return with_rows(chains, first, jnp.where(accepts(first, loss), 1 - own, own))
+
+        return lax.fori_loop(0, len(self.weights), update, chains)
+
+    @property
+    def work(self) -> int:
+        return self.weights.size // 16
 
 
 def pair_landscape(n: int, form: str, pairs: np.ndarray, couplings: Any, linear: Any) -> Landscape:
@@ -120,16 +157,24 @@ def pair_landscape(n: int, form: str, pairs: np.ndarray, couplings: Any, linear:
         matrix = scattered(weights.astype(real), sites * size + others, size * size).reshape(size, size)
         return DensePairs(**common, weights=matrix, linear=scattered(linear.astype(real), np.arange(n), size))  # type: ignore
 
+    layout = lay_out(n, sites, np.tile(np.arange(len(pairs)), 2))
+    row = layout.row
+    if is_wide() and layout.used_rows <= _MOST_MATMUL_ROWS:
+        size, small = layout.used_rows, whole and abs(weights).max(initial=0) <= 256  # exact in bfloat16
+        matrix = scattered(
+            weights.astype(jnp.bfloat16 if small else real), row[sites] * size + row[others], size * size
+        )
+        shaped = matrix.reshape(-1, layout.shape[2], size), scattered(linear.astype(real), row, size)
+        return ColouredPairs(**common, row=layout.blocks.row, weights=shaped[0], linear=shaped[1])  # type: ignore
+
     field_type = weight_type = real
     if whole:
         # Sums may wrap on the way, so long as the whole gain fits.
         field_type = weight_type = narrowest((abs(mean) + added(abs(weights) / 2, sites, n)).max())
-        if TILE * abs(weights).max(initial=0) <= 127:
+        if layout.shape[1] * abs(weights).max(initial=0) <= 127:
             weight_type = np.dtype(np.int8)
         if field_type.kind == "i":
             weights, linear = weights.astype(np.int64), linear.astype(np.int64)
-    layout = lay_out(n, sites, np.tile(np.arange(len(pairs)), 2))
-    row = layout.row
     return SparsePairs(
         **common,  # type: ignore[arg-type]
         blocks=layout.blocks,

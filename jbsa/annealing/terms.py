@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbsa.annealing.engine import Heat, Landscape, acceptance, entry, gather, rows_of, with_rows
-from jbsa.annealing.layout import TILE, Blocks
+from jbsa.annealing.layout import FUSED, Blocks
 from jbsa.core.pytrees import pytree, static
 
 
@@ -53,7 +53,7 @@ class TermLandscape(Landscape):
     def sweep(self, chains: TermChains, heat: Heat) -> TermChains:
         _, depth, width = self.terms.shape
         probe = self.gain(chains.terms[:1], chains.made[:1], heat, *(part[0, 0, :1, None] for part in self.details))
-        accepts = acceptance(heat, *chains.made.shape, probe.dtype)
+        accepts = acceptance(heat, chains.made.shape, probe.dtype)
 
         def update(block: Array, chains: TermChains) -> TermChains:
             first = block * width
@@ -61,7 +61,7 @@ class TermLandscape(Landscape):
 
             def tile_gain(tile: Array) -> Array:
                 terms, details = entry(self.terms, tile), [entry(part, tile)[..., None] for part in self.details]
-                if depth > TILE:
+                if depth > FUSED:
                     return self.gain(gather(chains.terms, terms), made, heat, *details).sum(0)
                 states = (gather(chains.terms, terms[k]) for k in range(depth))
                 parts = [self.gain(state, made, heat, *(part[k] for part in details)) for k, state in enumerate(states)]
@@ -79,7 +79,7 @@ class TermLandscape(Landscape):
             states = lax.fori_loop(*tiles, move_tile, chains.terms)
             return TermChains(with_rows(chains.made, first, made ^ accepted), states)
 
-        return lax.fori_loop(jnp.int32(0), self.blocks.count, update, chains)
+        return lax.fori_loop(jnp.int32(0), self.blocks.used, update, chains)
 
     @property
     def work(self) -> int:

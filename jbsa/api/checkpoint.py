@@ -19,6 +19,7 @@ from jbsa.drivers.limited import Trail
 
 VERSION = 1
 SAVE_SECONDS = 2.0
+_INCIDENTAL = "landscape", "stretch", "format"  # fields that depend on the device or the file, not on the run
 Arrays = dict[str, np.ndarray]
 
 
@@ -31,8 +32,7 @@ def fingerprint(value: Any) -> str:
 
     def describe(part: Any) -> Any:
         if dataclasses.is_dataclass(part) and not isinstance(part, type):
-            # A landscape only repeats the problem's data, in a layout that depends on the device.
-            names = [field.name for field in dataclasses.fields(part) if field.name not in ("landscape", "format")]
+            names = [field.name for field in dataclasses.fields(part) if field.name not in _INCIDENTAL]
             return [type(part).__name__, {name: describe(getattr(part, name)) for name in names}]
         if isinstance(part, tuple | list):
             return [describe(item) for item in part]
@@ -68,7 +68,9 @@ def read(path: Path) -> tuple[dict[str, Any], Arrays]:
         except Exception as error:  # zipfile, zlib and NumPy each fail in ways of their own
             raise CheckpointError(f"{path} is damaged or is not a jbsa checkpoint: {error}") from error
     if version != VERSION:
-        raise CheckpointError(f"{path} has format version {version}, and this jbsa reads version {VERSION}; upgrade jbsa")
+        raise CheckpointError(
+            f"{path} has format version {version}, and this jbsa reads version {VERSION}; upgrade jbsa"
+        )
     return header, arrays
 
 
@@ -106,7 +108,7 @@ def unpack_runs(path: Path, arrays: Arrays, algorithm: Algorithm) -> list[Run]:
             if stage in stages:
                 blank = blank_state(algorithm)
                 leaves = [arrays[f"stage{stage}{name}"] for name in _names(blank)]
-                stacked = jax.tree.map(_conformed, blank, jax.tree.structure(blank).unflatten(leaves))
+                stacked = jax.tree.map(_conformed, blank, jax.tree.unflatten(jax.tree.structure(blank), leaves))
                 loaded[stage] = algorithm, iter([take(stacked, index) for index in range(stages.count(stage))])
             algorithm = algorithm.enlarged() or algorithm
         runs, end = [], 0

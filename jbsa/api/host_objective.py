@@ -48,7 +48,9 @@ class HostObjective:
     vectorized: bool = False
     chunk_size: int | None = None
 
-    def evaluate(self, rows: np.ndarray, mapper: Map = map, shares: int | None = 1) -> tuple[list[int | float], list[int | float]]:
+    def evaluate(
+        self, rows: np.ndarray, mapper: Map = map, shares: int | None = 1
+    ) -> tuple[list[int | float], list[int | float]]:
         """The values and violations of Boolean (k, n) rows, which a vectorised function gets in `shares` pieces."""
         step = min(self.chunk_size or len(rows), -(-len(rows) // shares)) if shares else self.chunk_size or 1
         jobs = [rows[at : at + step] for at in range(0, len(rows), step)] if self.vectorized else list(rows)

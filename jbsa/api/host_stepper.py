@@ -11,9 +11,9 @@ from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.algorithms.racing import Racing
-from jbsa.api.runs import Run, typed
+from jbsa.api.runs import Run
 from jbsa.core import scores
-from jbsa.drivers.limited import Limits, Stop, Trail, ask_within, tell_within
+from jbsa.drivers.limited import Limits, Stop, Trail, ask_within, tell_within, typed
 
 
 class Question(NamedTuple):
@@ -41,7 +41,9 @@ def tell(
     told = scores.oriented(told, sense)
     state, stop = _tell(run.key, run.algorithm, limits, question.state, question.population, told)
     trail = Trail(np.asarray(state.evaluations)[None], np.asarray(state.best_score)[None])
-    fractional = isinstance(run.algorithm, Racing) or any(isinstance(value, float) and np.isfinite(value) for value in values)
+    fractional = isinstance(run.algorithm, Racing) or any(
+        isinstance(value, float) and np.isfinite(value) for value in values
+    )
     return dataclasses.replace(run.after(state, int(stop), trail), dtype=np.dtype(float) if fractional else run.dtype)
 
 

@@ -13,6 +13,7 @@ from jbsa.api.host_stepper import HostStepper
 from jbsa.api.result import Reporter, Result
 from jbsa.api.runs import Run
 from jbsa.core import scores
+from jbsa.core.devices import agreed
 from jbsa.drivers.limited import Stop
 
 
@@ -54,12 +55,12 @@ class Loop:
                 self._show(bar)
                 if self._is_late():
                     return self._end(Stop.TIME)
-            if self.callback is not None and self.callback(self.report(self.runs, self.seconds)):
+            if self.callback is not None and agreed(bool(self.callback(self.report(self.runs, self.seconds)))):
                 return self._end(Stop.CALLBACK)
 
     def _is_late(self) -> bool:
         """Past the time limit, once every seed has something to report and has seen the warm starts."""
-        late = self.max_seconds is not None and self.seconds >= self.max_seconds
+        late = self.max_seconds is not None and agreed(self.seconds >= self.max_seconds)
         starts = self.stepper.limits.starts
         least = 1 if starts is None else len(starts)
         return late and all(run.state.evaluations >= least or run.stop != Stop.RUNNING for run in self.runs)

@@ -1,5 +1,6 @@
 """`maximize`, `minimize` and `solve`."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from jax import Array
 
 from jbsa.algorithms.annealing import annealer
 from jbsa.algorithms.base import Algorithm
+from jbsa.api.checkpoint import Checkpoint, fingerprint
 from jbsa.api.device_stepper import DeviceStepper
 from jbsa.api.host_objective import HostObjective, Map
 from jbsa.api.host_stepper import HostStepper
@@ -21,8 +23,7 @@ from jbsa.api.result import Reporter, Result
 from jbsa.api.runs import start_runs, with_stop
 from jbsa.api.settings import algorithm_of, identity_of, limits_of
 from jbsa.api.workers import mapper_of, share_count
-from jbsa.api.checkpoint import Checkpoint, fingerprint
-from jbsa.core import checks
+from jbsa.core import checks, devices
 from jbsa.drivers.limited import MAX_CHUNK
 from jbsa.drivers.objective import objective_of, value_alone
 from jbsa.problems.base import Problem
@@ -52,6 +53,7 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         vectorized: bool = False,
         workers: int | Map | None = None,
         chunk_size: int | None = None,
+        shard_population: bool = False,
         violation: Callable[..., Any] | None = None,
         num_ones: int | tuple[int | None, int | None] | None = None,
         noisy: bool = False,
@@ -79,6 +81,7 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
             vectorized: If True, `fun` takes a (batch, n) array and returns one value a row.
             workers: With `jit=False`: a number of processes, -1 for every core, or a map-like callable.
             chunk_size: Evaluate at most this many rows at once, to save memory.
+            shard_population: Spread each population's evaluations over the devices, in place of the seeds.
             violation: Called like `fun`; a positive value says how far a point breaks your constraints.
             num_ones: Evaluate only strings with exactly this many ones, or with (least, most).
             noisy: The value differs from call to call. Under jit, the call is `fun(key, x, *args)` with a fresh key.
@@ -97,10 +100,20 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         if callback is not None:
             checks.function("callback", callback)
         objective = objective_of(
-            fun, n, sense=sense, args=args, violation=violation, vectorized=vectorized, chunk_size=chunk_size, noisy=noisy, jit=jit
+            fun,
+            n,
+            sense=sense,
+            args=args,
+            violation=violation,
+            vectorized=vectorized,
+            chunk_size=chunk_size,
+            noisy=noisy,
+            jit=jit,
         )
         if objective.sense != sense:
             raise ValueError(f'{name} was given a problem whose sense is "{objective.sense}"; use jbsa.solve(problem)')
+        if checks.flag("shard_population", shard_population):
+            objective = dataclasses.replace(objective, mesh=devices.all_devices())
         if jit and workers is not None:
             raise ValueError("workers evaluates an ordinary Python function, so it needs jit=False")
         algorithm = algorithm_of(method, n, num_ones, noisy)
@@ -118,8 +131,13 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         )
         store = None
         if checkpoint is not None:
-            identity = identity_of(algorithm, sense, key, limits) | {"num_seeds": count, "violation": violation is not None}
-            store = Checkpoint(checkpoint, identity | {"problem": fingerprint(fun) if isinstance(fun, Problem) else None})
+            identity = identity_of(algorithm, sense, key, limits) | {
+                "num_seeds": count,
+                "violation": violation is not None,
+            }
+            store = Checkpoint(
+                checkpoint, identity | {"problem": fingerprint(fun) if isinstance(fun, Problem) else None}
+            )
         loaded = store and store.load(algorithm)
         runs = [with_stop(run, limits) for run in loaded] if loaded else start_runs(key, algorithm, count)
         report = Reporter(sense, num_seeds is not None, target is not None, jnp.asarray if jit else np.array)
@@ -127,7 +145,7 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         with mapper_of(workers) as mapper, progress_bar(progress, total, "evaluations") as bar:
             stepper: DeviceStepper | HostStepper
             if jit:
-                stepper = DeviceStepper(objective, limits, MAX_CHUNK if callback is None else 1)
+                stepper = DeviceStepper(objective, limits, count, MAX_CHUNK if callback is None else 1)
             else:
                 constraints = objective.violation if isinstance(fun, Problem) else violation
                 host = HostObjective(fun, constraints, args, vectorized, objective.chunk_size)

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
+from jbsa.core.platform import host_bytes
 from jbsa.core.pytrees import take
-from jbsa.drivers.limited import Limits, Stop, Trail, stop_of
+from jbsa.drivers.limited import Limits, Stop, Trail, stop_of, typed
 from jbsa.drivers.run import init_key
 
 _NO_TRAIL = Trail(np.zeros(0, np.int32), np.zeros((0, 5), np.float32))
@@ -36,7 +37,9 @@ class Run:
             algorithm, stop = algorithm.enlarged() or algorithm, Stop.RUNNING
             state = state._replace(search=jax.device_get(_adopt(algorithm, state.search)))
         log = TrailLog(Trail(*(np.array(part[:done]) for part in trail)), self.trail)
-        return dataclasses.replace(self, algorithm=algorithm, state=state, trail=log, stop=Stop(int(stop)), stage=int(stage))
+        return dataclasses.replace(
+            self, algorithm=algorithm, state=state, trail=log, stop=Stop(int(stop)), stage=int(stage)
+        )
 
 
 @dataclasses.dataclass
@@ -57,6 +60,8 @@ class TrailLog:
 
 def start_runs(key: Array, algorithm: Algorithm, count: int) -> list[Run]:
     """Seed i has the key `fold_in(key, i)`, however many seeds there are."""
+    if (needed := 3 * count * state_bytes(algorithm)) > host_bytes():
+        raise ValueError(f"num_seeds of {count:,} with n of {algorithm.n:,} needs {needed / 1e9:,.0f} GB of memory")
     keys = np.asarray(_seed_keys(key, np.arange(count, dtype=np.uint32)))
     return [Run(data, algorithm, jax.device_get(_init(algorithm, data)), TrailLog(_NO_TRAIL)) for data in keys]
 
@@ -69,6 +74,10 @@ def with_stop(run: Run, limits: Limits) -> Run:
 def blank_state(algorithm: Algorithm) -> State:
     """The shapes and dtypes of a state."""
     return _init.eval_shape(algorithm, np.zeros(2, np.uint32))
+
+
+def state_bytes(algorithm: Algorithm) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(blank_state(algorithm)))
 
 
 def unstack(tree: Any, count: int) -> list[Any]:
@@ -85,10 +94,6 @@ def _seed_keys(key: Array, indices: Array) -> Array:
 def root_data(key: Array) -> Array:
     """Runs store plain key data, so every kind of key is cut down to the default kind."""
     return jax.random.key_data(key)[-2:]
-
-
-def typed(key: Any) -> Array:
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
 
 
 @jax.jit

@@ -20,7 +20,12 @@ from jbsa.core import checks, scores
 from jbsa.drivers.limited import MAX_EVALUATIONS, Limits
 from jbsa.drivers.run import prepared
 
-METHODS: dict[str, Callable[[int], Algorithm]] = {"auto": auto_bsa, "learning": learning_bsa, "mixing": mixing_bsa, "paper": paper_bsa}
+METHODS: dict[str, Callable[[int], Algorithm]] = {
+    "auto": auto_bsa,
+    "learning": learning_bsa,
+    "mixing": mixing_bsa,
+    "paper": paper_bsa,
+}
 _UNREACHABLE = np.array([1, 0, 0, 0, 0], np.float32)
 _PATIENCE_WITH_TARGET = 10
 

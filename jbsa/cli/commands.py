@@ -18,10 +18,13 @@ from jbsa.problems import NeedsX64, Problem, named
 
 def run(options: Namespace) -> int:
     """Use 64-bit types for a file that needs them or has fractions, so that the printed value is right."""
+    _cache_compilations()
     command = {"solve": solve, "sample": sample}[options.command]
     try:
         problem = _load(options)
-        narrow_enough = not any(leaf.dtype == np.float32 for leaf in jax.tree.leaves(dataclasses.replace(problem, landscape=None)))
+        narrow_enough = not any(
+            leaf.dtype == np.float32 for leaf in jax.tree.leaves(dataclasses.replace(problem, landscape=None))
+        )
     except NeedsX64:
         narrow_enough = False
     if narrow_enough:
@@ -75,6 +78,14 @@ def sample(options: Namespace, problem: Problem) -> int:
     if not options.json:
         print(samples.summary(max_bits=100))
     return 0
+
+
+def _cache_compilations() -> None:
+    """Keep compiled programs for the next command, unless the user has set up JAX's cache."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        jax.config.update("jax_compilation_cache_dir", os.path.join(home, "jbsa"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def _load(options: Namespace) -> Problem:

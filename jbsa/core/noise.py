@@ -18,6 +18,10 @@ def scramble(word: Array) -> Array:
     return word ^ (word >> 16)
 
 
+def uniform_of(words: Array) -> Array:
+    return ((words >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
 class Noise:
     """Successive independent draws from one key. Make one inside each traced function and let it die there."""
 
@@ -38,7 +42,7 @@ class Noise:
 
     def uniform(self, *shape: int) -> Array:
         """Float32 numbers strictly between 0 and 1."""
-        return ((self.bits(*shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23
+        return uniform_of(self.bits(*shape))
 
     def below(self, limit: Array | int, *shape: int) -> Array:
         """Integers from 0 up to, but not including, `limit`."""

@@ -1,22 +1,101 @@
-"""Every choice that depends on the device."""
+"""Every choice that depends on the kind of device.
 
-import functools
-from collections.abc import Callable
+A CPU is quickest on long loops of small gathers: the narrow forms. A GPU or TPU wants few, large steps, matmuls where
+possible: the wide forms. Kernels that have both ask `is_wide`.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jbsa.core.checks import is_traced
+from jbsa.core import checks
+
+_CPU_BATCH_BYTES = 2**20  # seeds that run together should stay in the cache
+_forced: str | None = None
 
 
-def jit_with_full_vectors(fun: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def default_device() -> Any:
+    chosen = jax.config.jax_default_device
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def is_wide() -> bool:
+    return default_device().platform != "cpu" if _forced is None else _forced == "wide"
+
+
+@contextlib.contextmanager
+def forms(kind: str) -> Iterator[None]:
+    """Use the "wide" or "narrow" forms whatever the device, for tests and benchmarks. Build problems inside."""
+    global _forced
+    before, _forced = _forced, checks.one_of("kind", kind, ("wide", "narrow"))
+    jax.clear_caches()
+    try:
+        yield
+    finally:
+        _forced = before
+        jax.clear_caches()
+
+
+def block_shape() -> tuple[int, int]:
+    """The most moves that an annealer makes at once, and the terms of each that it reads at once."""
+    return (1024, 32) if is_wide() else (16, 8)
+
+
+def edge_chunk(edges: int) -> int:
+    """How many of a model's hyperedges are worked on at once."""
+    return edges if is_wide() else 128
+
+
+def evaluation_chunk(usual_rows: int | None) -> int | None:
+    """Rows cost a CPU their full time, so it skips padding; an accelerator evaluates a whole batch at once."""
+    return None if is_wide() else usual_rows
+
+
+def annealing_effort() -> tuple[int, int]:
+    """The chains that `solve` anneals, and the operations between two looks at them."""
+    return (2048, 2**37) if is_wide() else (64, 2**30)
+
+
+def batch_bytes() -> float:
+    """The memory for the seeds that one device runs together."""
+    if not is_wide():
+        return _CPU_BATCH_BYTES
+    return (default_device().memory_stats() or {}).get("bytes_limit", host_bytes() / 4) / 2
+
+
+def host_bytes() -> float:
+    """The memory of the machine or of its container, where the system tells."""
+    limit = math.inf
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):
+        limit = min(limit, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return limit
+
+
+def num_threads() -> int:
+    """Programs to run side by side. One loop of small kernels cannot keep several cores busy."""
+    if default_device().platform != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def under_trace(*args: Any) -> bool:
+    return checks.is_traced((args, jnp.negative(0)))
+
+
+class Tuned:
     """`jax.jit` that lets XLA use 512-bit vectors where the CPU has them. Only an outermost jit may ask for that."""
-    nested = jax.jit(fun, **options)
-    outermost = jax.jit(fun, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
 
-    @functools.wraps(fun)
-    def call(*args: Any) -> Any:
-        return nested(*args) if is_traced((args, jnp.negative(0))) else outermost(*args)
+    def __init__(self, fun: Callable[..., Any], **options: Any) -> None:
+        self.nested = jax.jit(fun, **options)
+        self.outermost = jax.jit(fun, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
 
-    return call
+    def __call__(self, *args: Any) -> Any:
+        return (self.nested if under_trace(args) else self.outermost)(*args)

@@ -1,19 +1,23 @@
 """One anneal of many chains."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from jbsa.algorithms.annealing import landscape_of
-from jbsa.annealing.engine import sweeps
-from jbsa.core import checks
+from jbsa.annealing.engine import chain_words, sweeps
+from jbsa.core import checks, devices, platform
 from jbsa.core.noise import Noise
-from jbsa.core.platform import jit_with_full_vectors
+from jbsa.core.pytrees import take
 from jbsa.problems.base import Problem
+
+_CHAINS_A_THREAD = 64  # fewer do not fill a vector
 
 
 def anneal(
@@ -25,6 +29,8 @@ def anneal(
     betas: Any | Callable[[Array], Array] = None,
 ) -> tuple[Array, Array]:
     """Simulated annealing from random points, for a problem whose terms are known. It is pure: jit and vmap it.
+
+    Called directly, it spreads the chains over all devices or cores, which does not change the result.
 
     Args:
         key: A PRNG key.
@@ -53,15 +59,34 @@ def anneal(
         if not checks.is_traced(betas) and not (betas >= 0).all():
             raise ValueError("betas must not be negative or NaN")
         length = len(betas)
-    return _anneal(checks.prng_key("key", key), problem, betas, length, checks.whole("num_chains", num_chains))
+    key, count = checks.prng_key("key", key), checks.whole("num_chains", num_chains)
+    if platform.under_trace(key, problem, betas):
+        return _anneal(None, count, count, length, key, problem, betas, np.zeros(1, np.int32))
+    mesh = devices.all_devices()
+    parts = mesh.size if mesh else max(min(platform.num_threads(), count // _CHAINS_A_THREAD), 1)
+    share = -(-count // parts)
+    firsts = np.arange(parts, dtype=np.int32) * share
+    if mesh or parts == 1:
+        return _anneal(mesh, share, count, length, key, problem, betas, firsts)
+    program = _anneal.outermost.lower(None, share, share, length, key, problem, betas, firsts[:1]).compile()
+    x, values = zip(
+        *devices.side_by_side(program, ((key, problem, betas, first) for first in firsts[:, None])), strict=True
+    )
+    return jnp.concatenate(x)[:count], jnp.concatenate(values)[:count]
 
 
-def _final_states(key: Array, problem: Problem, betas: Array | None, length: int, chains: int) -> tuple[Array, Array]:
-    landscape, (start_key, sweep_key) = landscape_of(problem), jax.random.split(key)
-    start = landscape.start(Noise(start_key).coins(problem.n, chains))
-    beta = None if betas is None else lambda sweep: betas[sweep]
-    x = landscape.positions(sweeps(sweep_key, landscape, start, 0, length, length, problem.sense, beta)).T
-    return x, problem(x)
+@partial(platform.Tuned, static_argnums=(0, 1, 2, 3))
+def _anneal(
+    mesh: Mesh | None, share: int, count: int, length: int, key: Array, problem: Problem, betas: Any, firsts: Array
+) -> tuple[Array, Array]:
+    """The first `count` of `share` chains on each device, which are numbered from its entry of `firsts`."""
 
+    def final_states(shared: tuple[Any, ...], first: Array) -> tuple[Array, Array]:
+        key, problem, betas = shared
+        landscape, (start_key, sweep_key) = landscape_of(problem), jax.random.split(key)
+        start = landscape.start(chain_words(Noise(start_key).bits(), jnp.arange(problem.n), first[0], share) >> 31 == 1)
+        beta = None if betas is None else lambda sweep: betas[sweep]
+        x = landscape.positions(sweeps(sweep_key, landscape, start, 0, length, length, problem.sense, beta, first[0])).T
+        return x, problem(x)
 
-_anneal = jit_with_full_vectors(_final_states, static_argnums=(3, 4))
+    return take(devices.spread(mesh, final_states, (key, problem, betas), firsts), slice(count))

@@ -1,15 +1,18 @@
 """Generations under a budget, a target and patience, in compiled chunks."""
 
 import enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.core import scores
-from jbsa.core.platform import jit_with_full_vectors
+from jbsa.core.devices import spread
+from jbsa.core.platform import Tuned
 from jbsa.core.pytrees import select, take
 from jbsa.drivers.objective import Objective
 from jbsa.drivers.run import generation_keys
@@ -85,34 +88,49 @@ def tell_within(
     return state, stop_of(algorithm, limits, state)
 
 
-@jit_with_full_vectors
+@partial(Tuned, static_argnums=0)
 def advance(
-    keys: Array, algorithm: Algorithm, objective: Objective, limits: Limits, states: State, most: Array
+    mesh: Mesh | None,
+    keys: Array,
+    algorithm: Algorithm,
+    objective: Objective,
+    limits: Limits,
+    states: State,
+    most: Array,
 ) -> tuple[State, Array, Trail]:
-    """Up to `most` generations of a batch of seeds, ending early once all have stopped.
+    """Up to `most` generations of a batch of running seeds, ending early once all have stopped. `keys` is key data.
 
     Returns the states, each seed's `Stop`, and a (seeds, MAX_CHUNK) trail.
     """
+    return spread(mesh, _advance_together, (algorithm, objective, limits, most), keys, states)
+
+
+def _advance_together(shared: tuple[Any, ...], keys: Array, states: State) -> tuple[State, Array, Trail]:
+    (algorithm, objective, limits, most), keys = shared, typed(keys)
 
     def generation(key: Array, state: State) -> tuple[State, Array]:
         population, state = ask_within(key, algorithm, limits, state)
         told = objective.scores(population, state.active, algorithm.usual_rows, generation_keys(key, state).evaluate)
         return tell_within(key, algorithm, limits, state, population, told)
 
-    def step(carry: tuple[Array, State, Array, Trail]) -> tuple[Array, State, Array, Trail]:
-        count, states, stops, trail = carry
+    def step(carry: tuple[Array, Array, State, Array, Trail]) -> tuple[Array, Array, State, Array, Trail]:
+        count, _, states, stops, trail = carry
+        # A slow generation ends the chunk, so that the host can look at the clock.
+        slow = (jax.vmap(algorithm.is_slow)(states) & (stops == Stop.RUNNING)).any()
         if len(keys) == 1:  # without vmap, branches stay branches and arrays are updated in place
             states, stops = take(generation(*take((keys, states), 0)), None)
         else:
             states, stops = select(stops == Stop.RUNNING, jax.vmap(generation)(keys, states), (states, stops))
         trail = Trail(*(log.at[:, count].set(now) for log, now in zip(trail, _trail(states), strict=True)))
-        return count + 1, states, stops, trail
+        return count + 1, (count + 1 < most) & ~slow & (stops == Stop.RUNNING).any(), states, stops, trail
 
-    stops = jax.vmap(lambda state: stop_of(algorithm, limits, state))(states)
     blank = Trail(*(jnp.repeat(now[:, None], MAX_CHUNK, 1) for now in _trail(states)))
-    return lax.while_loop(
-        lambda carry: (carry[0] < most) & (carry[2] == Stop.RUNNING).any(), step, (jnp.int32(0), states, stops, blank)
-    )[1:]
+    start = jnp.int32(0), jnp.bool_(True), states, jnp.full(len(keys), Stop.RUNNING, jnp.int32), blank
+    return lax.while_loop(lambda carry: carry[1], step, start)[2:]
+
+
+def typed(key_data: Any) -> Array:
+    return jax.random.wrap_key_data(key_data, impl="threefry2x32")
 
 
 def _trail(state: State) -> Trail:

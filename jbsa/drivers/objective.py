@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 
-from jbsa.core import checks, scores
+from jbsa.core import checks, devices, platform, scores
 from jbsa.core.closures import Closure
 from jbsa.core.pytrees import pytree, static
 from jbsa.problems.base import Problem
@@ -34,26 +36,36 @@ class Objective:
     vectorized: bool = static()
     chunk_size: int | None = static()
     noisy: bool = static()
+    mesh: Mesh | None = static(default=None)  # to deal each batch of rows out to
 
-    def scores(self, population: Array, active: Array | None = None, usual_rows: int | None = None, key: Array | None = None) -> Array:
+    def scores(
+        self, population: Array, active: Array | None = None, usual_rows: int | None = None, key: Array | None = None
+    ) -> Array:
         """One score a row. Chunks past the last active row are skipped, and left invalid."""
         size = len(population)
-        chunk = min(self.chunk_size or size, usual_rows or size)
+        chunk = min(self.chunk_size or size, (self.mesh is None and platform.evaluation_chunk(usual_rows)) or size)
         if chunk >= size:
             return self._scores(population, key, 0)
         chunks = jnp.pad(population, [(0, -size % chunk), (0, 0)], mode="edge").reshape(-1, chunk, self.n)
         used = len(chunks) if active is None else jnp.where(active, jnp.arange(size) // chunk + 1, 0).max()
         blank = jnp.tile(scores.INVALID, (len(chunks), chunk, 1))
-        told = lax.fori_loop(0, used, lambda index, told: told.at[index].set(self._scores(chunks[index], key, index * chunk)), blank)
+        told = lax.fori_loop(
+            0, used, lambda index, told: told.at[index].set(self._scores(chunks[index], key, index * chunk)), blank
+        )
         return told.reshape(-1, 5)[:size]
 
     def _scores(self, rows: Array, key: Any, first_row: Any) -> Array:
+        padded = jnp.pad(rows, [(0, 0 if self.mesh is None else -len(rows) % self.mesh.size), (0, 0)], mode="edge")
+        places = first_row + jnp.arange(len(padded))
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places) if self.noisy else None
+        return devices.spread(self.mesh, Objective._scores_here, self, padded, keys)[: len(rows)]
+
+    def _scores_here(self, rows: Array, keys: Array | None) -> Array:
         def each(name: str, fun: Closure, keys: Array | None) -> Array:
             if self.vectorized:
                 return _call(fun, rows, keys if keys is None else keys[0], name)
             return jax.vmap(lambda x, key: _call(fun, x, key, name))(rows, keys)
 
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, first_row + jnp.arange(len(rows))) if self.noisy else None
         violation = None if self.violation is None else each("violation", self.violation, None)
         return scores.oriented(scores.encode(each("fun", self.fun, keys), violation), self.sense)
 
@@ -61,6 +73,16 @@ class Objective:
         """The jaxpr of one call of `fun`."""
         x = jax.ShapeDtypeStruct((1, self.n) if self.vectorized else (self.n,), bool)
         return _call.trace(self.fun, x, jax.random.key(0) if self.noisy else None, "fun").jaxpr
+
+    @property
+    def workspace(self) -> int:
+        """Roughly, the bytes that evaluating one row needs: twice its largest intermediate array."""
+
+        def largest(jaxpr: Any) -> int:
+            own = (getattr(var.aval, "size", 0) for equation in jaxpr.eqns for var in equation.outvars)
+            return max((*own, *map(largest, jax.extend.core.subjaxprs(jaxpr))), default=0)
+
+        return 8 * largest(self.traced().jaxpr)
 
     @property
     def dtype(self) -> Any:
@@ -103,7 +125,9 @@ def _check_integers(args: tuple[Any, ...]) -> None:
         if isinstance(leaf, np.ndarray | np.integer) and leaf.dtype.kind in "iu":
             narrow = jax.dtypes.canonicalize_dtype(leaf.dtype)
             if narrow != leaf.dtype and (leaf.astype(narrow) != leaf).any():
-                raise NeedsX64("args holds integers that do not fit in 32 bits; set JAX_ENABLE_X64=1, or pass jit=False")
+                raise NeedsX64(
+                    "args holds integers that do not fit in 32 bits; set JAX_ENABLE_X64=1, or pass jit=False"
+                )
 
 
 def _check_noisy(fun: Callable[..., Any], args: tuple[Any, ...], jit: bool) -> None:

@@ -1,8 +1,9 @@
-"""Which individuals hold a hyperedge, on packed bits."""
+"""Which individuals hold a hyperedge, on packed bits or by a matmul."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbsa.core.platform import is_wide
 from jbsa.hypergraph import bits
 from jbsa.hypergraph.edges import Hyperedges
 
@@ -17,6 +18,8 @@ def match(edges: Hyperedges, population: Array) -> Array:
     >>> match(edges, jnp.array([[1, 1, 0], [1, 0, 1]], bool)).tolist()
     [[True, False]]
     """
+    if is_wide():
+        return _matches_by_matmul(edges, population)
     return bits.unpack(_packed_matches(edges, population).T, len(population)).T
 
 
@@ -27,7 +30,16 @@ def likelihood(edges: Hyperedges, population: Array) -> Array:
     >>> likelihood(Hyperedges(jnp.array([[0]]), jnp.array([[True]])), jnp.array([[1, 1], [1, 0]], bool)).tolist()
     [2]
     """
+    if is_wide():
+        return _matches_by_matmul(edges, population).sum(1, dtype=jnp.int32)
     return bits.count_ones(_packed_matches(edges, population)).sum(1, dtype=jnp.int32)
+
+
+def _matches_by_matmul(edges: Hyperedges, population: Array) -> Array:
+    """Signs are exact in bfloat16, and their sums in float32."""
+    members, values = edges.masks(population.shape[1])
+    signed_edges, signed = (jnp.where(x, jnp.bfloat16(1), jnp.bfloat16(-1)) for x in (values, population))
+    return jnp.matmul(signed_edges * members, signed.T, preferred_element_type=jnp.float32) == edges.orders[:, None]
 
 
 def _packed_matches(edges: Hyperedges, population: Array) -> Array:

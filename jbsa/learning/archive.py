@@ -35,7 +35,7 @@ class Data(NamedTuple):
     zeros: Array  # (blocks, n + 1, BLOCK_WORDS): who has a zero in each variable; row n is padding
     y: Array  # (blocks, 32, BLOCK_WORDS), standardised; 0 where not valid
     valid: Array
-    count: Array
+    rows: Array  # valid ones
     blocks: Array  # in use
     scale: Scale
 
@@ -46,7 +46,7 @@ def empty(n: int, rows: int) -> Archive:
 
 
 def add(archive: Archive, population: Array, told: Array, condition: Array | bool = True) -> Archive:
-    """Store rows, in whole words, if the condition holds. The model is of the values alone, so violations are dropped."""
+    """Store rows, in whole words, if the condition holds. Violations are dropped: the model is of values alone."""
     told = jnp.where(scores.is_valid(told)[:, None], told.at[:, 0].set(0), scores.INVALID)
     told = jnp.concatenate([told, jnp.tile(scores.INVALID, (-len(told) % WORD, 1))]).reshape(-1, WORD, 5)
     at = jnp.where(condition, (archive.written + jnp.arange(len(told))) % len(archive.x), len(archive.x))

@@ -13,20 +13,29 @@ from jax import Array, lax
 
 from jbsa.annealing.engine import entry, gather, rows_of, with_rows
 from jbsa.annealing.parities import odd_overlaps
+from jbsa.core.platform import edge_chunk, is_wide
 from jbsa.hypergraph import bits
 from jbsa.hypergraph.bits import WORD
 from jbsa.learning.archive import BLOCK_WORDS, Data
 
-CHUNK = 128
+CHUNK = 128  # tables hold a whole number of these
 T = TypeVar("T")
 _PLACES = np.arange(WORD)[:, None]
 _UNROLLED = 8  # on the CPU, sums written out in a loop vectorise, and are eight times faster than reductions
 
 
-def over_chunks(count: Array | int, step: Callable[[Array, T], T], start: T) -> T:
-    """Fold `step(first_edge, carry)` over the chunks that hold the first `count` edges."""
-    chunks = jnp.asarray(-(-count // CHUNK), jnp.int32)
-    return lax.fori_loop(jnp.int32(0), chunks, lambda chunk, carry: step(chunk * CHUNK, carry), start)
+def over_chunks(
+    edges: Array, count: Array | int, step: Callable[[Callable[[Array], Array], Array, T], T], start: T
+) -> T:
+    """Fold `step(part, first_edge, carry)` over the first `count` edges. `part` cuts the chunk out of any array."""
+    size = edge_chunk(len(edges))
+
+    def visit(chunk: Array, carry: T) -> T:
+        return step(lambda array: rows_of(array, chunk * size, size), chunk * size, carry)
+
+    if size == len(edges):
+        return visit(jnp.int32(0), start)
+    return lax.fori_loop(jnp.int32(0), jnp.asarray(-(-count // size), jnp.int32), visit, start)
 
 
 def negative(zeros: Array, edges: Array) -> Array:
@@ -40,15 +49,25 @@ def _signed(words: Array, place: Any, values: Any) -> Array:
     return lax.bitcast_convert_type(sign ^ lax.bitcast_convert_type(values, jnp.uint32), jnp.float32)
 
 
+def _signs(zeros: Array, edges: Array) -> Array:
+    """One block of the design matrix."""
+    return _signed(negative(zeros, edges)[:, None], _PLACES, jnp.float32(1)).reshape(len(edges), -1)
+
+
 def predict(data: Data, edges: Array, count: Array, weights: Array) -> Array:
     """The model's value on each valid row."""
     lanes = 8 * BLOCK_WORDS
 
     def block(index: Array, predicted: Array) -> Array:
-        def add_chunk(first: Array, totals: Array) -> Array:
-            words = negative(entry(data.zeros, index), rows_of(edges, first, CHUNK))
+        if is_wide():
+            return with_rows(
+                predicted, index, dot(weights, _signs(entry(data.zeros, index), edges)).reshape(1, WORD, -1)
+            )
+
+        def add_chunk(part: Any, first: Array, totals: Array) -> Array:
+            words = negative(entry(data.zeros, index), part(edges))
             words = words.reshape(-1, _UNROLLED, lanes)
-            factors = jnp.repeat(rows_of(weights, first, CHUNK), BLOCK_WORDS).reshape(words.shape)
+            factors = jnp.repeat(part(weights), BLOCK_WORDS).reshape(words.shape)
 
             def add(step: Array, totals: Array) -> Array:
                 parts = zip(entry(words, step), entry(factors, step), strict=True)
@@ -56,7 +75,7 @@ def predict(data: Data, edges: Array, count: Array, weights: Array) -> Array:
 
             return lax.fori_loop(0, len(words), add, totals)
 
-        totals = over_chunks(count, add_chunk, jnp.zeros((WORD, lanes), jnp.float32))
+        totals = over_chunks(edges, count, add_chunk, jnp.zeros((WORD, lanes), jnp.float32))
         return with_rows(predicted, index, totals.reshape(WORD, -1, BLOCK_WORDS).sum(1)[None])
 
     return jnp.where(data.valid, lax.fori_loop(jnp.int32(0), data.blocks, block, jnp.zeros_like(data.y)), 0)
@@ -65,9 +84,16 @@ def predict(data: Data, edges: Array, count: Array, weights: Array) -> Array:
 def correlate(data: Data, edges: Array, count: Array | int, rows: Array) -> Array:
     """The design matrix times a vector shaped like `data.y`."""
 
-    def chunk(first: Array, products: Array) -> Array:
+    if is_wide():
+
+        def add_product(index: Array, totals: Array) -> Array:
+            return totals + dot(_signs(entry(data.zeros, index), edges), entry(rows, index).ravel())
+
+        return lax.fori_loop(jnp.int32(0), data.blocks, add_product, jnp.zeros(len(edges), jnp.float32))
+
+    def chunk(part: Any, first: Array, products: Array) -> Array:
         def add_block(index: Array, totals: Array) -> Array:
-            words, values = negative(entry(data.zeros, index), rows_of(edges, first, CHUNK)), entry(rows, index)
+            words, values = negative(entry(data.zeros, index), part(edges)), entry(rows, index)
 
             def add(step: Array, totals: Array) -> Array:
                 places = (step * _UNROLLED + k for k in range(_UNROLLED))
@@ -75,10 +101,12 @@ def correlate(data: Data, edges: Array, count: Array | int, rows: Array) -> Arra
 
             return lax.fori_loop(0, WORD // _UNROLLED, add, totals)
 
-        totals = lax.fori_loop(jnp.int32(0), data.blocks, add_block, jnp.zeros((CHUNK, BLOCK_WORDS), jnp.float32))
+        totals = lax.fori_loop(
+            jnp.int32(0), data.blocks, add_block, jnp.zeros((len(part(edges)), BLOCK_WORDS), jnp.float32)
+        )
         return with_rows(products, first, totals.sum(1))
 
-    return over_chunks(count, chunk, jnp.zeros(len(edges), jnp.float32))
+    return over_chunks(edges, count, chunk, jnp.zeros(len(edges), jnp.float32))
 
 
 def correlate_neighbours(data: Data, edges: Array, count: Array, rows: Array) -> Array:
@@ -89,20 +117,25 @@ def correlate_neighbours(data: Data, edges: Array, count: Array, rows: Array) ->
         zeros = entry(data.zeros, index)
         columns = _signed(zeros[:n, None], _PLACES, entry(rows, index)).reshape(n, -1).T
 
-        def add(first: Array, totals: Array) -> Array:
-            signs = _signed(negative(zeros, rows_of(edges, first, CHUNK))[:, None], _PLACES, jnp.float32(1))
-            return with_rows(totals, first, rows_of(totals, first, CHUNK) + dot(signs.reshape(CHUNK, -1), columns))
+        def add(part: Any, first: Array, totals: Array) -> Array:
+            return with_rows(totals, first, part(totals) + dot(_signs(zeros, part(edges)), columns))
 
-        return over_chunks(count, add, totals)
+        return over_chunks(edges, count, add, totals)
 
     return lax.fori_loop(jnp.int32(0), data.blocks, block, jnp.zeros((len(edges), n), jnp.float32))
 
 
 def gram(data: Data, left: Array, right: Array) -> Array:
     """Inner products of two lists of hyperedges over the valid rows."""
-    zeros, valid = data.zeros.swapaxes(0, 1).reshape(data.zeros.shape[1], -1), bits.pack(data.valid.swapaxes(0, 1)).ravel()
+    zeros, valid = (
+        data.zeros.swapaxes(0, 1).reshape(data.zeros.shape[1], -1),
+        bits.pack(data.valid.swapaxes(0, 1)).ravel(),
+    )
     others = negative(zeros, right) & valid
-    return lax.map(lambda row: data.count - 2 * bits.count_ones(row ^ others).sum(1, dtype=jnp.int32), negative(zeros, left) & valid)
+    return lax.map(
+        lambda row: data.rows - 2 * bits.count_ones(row ^ others).sum(1, dtype=jnp.int32),
+        negative(zeros, left) & valid,
+    )
 
 
 def dot(a: Array, b: Array) -> Array:

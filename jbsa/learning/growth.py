@@ -1,11 +1,11 @@
 """Propose hyperedges: the neighbours of the present ones, and short walks along likely links."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.annealing.engine import rows_of, with_rows
+from jbsa.annealing.engine import with_rows
 from jbsa.core.noise import Noise
 from jbsa.learning import design, evidence
 from jbsa.learning.archive import Data
@@ -43,25 +43,25 @@ def propose(
     hashes = hash_edges(edges, codes)
     present = jnp.zeros(_FILTER, bool).at[hashes].set(True)
 
-    def chunk(first: Array) -> tuple[Array, ...]:
-        inside = design.members(rows_of(edges, first, CHUNK), n)
-        absent = ~present[rows_of(hashes, first, CHUNK)[:, None] ^ codes[:n]]
-        order, parent = rows_of(orders, first, CHUNK)[:, None], rows_of(chance, first, CHUNK)[:, None]
-        return inside, absent & (parent > 0) & ((order < width) | (inside > 0)), order, parent, rows_of(z, first, CHUNK)
+    def chunk(part: Any) -> tuple[Array, ...]:
+        inside = design.members(part(edges), n)
+        absent = ~present[part(hashes)[:, None] ^ codes[:n]]
+        order, parent = part(orders)[:, None], part(chance)[:, None]
+        return inside, absent & (parent > 0) & ((order < width) | (inside > 0)), order, parent, part(z)
 
-    def add_support(first: Array, half: Array) -> Array:
-        inside, absent, order, parent, z = chunk(first)
+    def add_support(part: Any, first: Array, half: Array) -> Array:
+        inside, absent, order, parent, z = chunk(part)
         # A pair is reached from both of its ends, and the result is added to its transpose.
         added = evidence.support(z, order + 1, beliefs, parent) * jnp.where(order == 1, 0.5, 1).astype(jnp.float32)
-        own = rows_of(support, first, CHUNK)[:, None] / 2
+        own = part(support)[:, None] / 2
         return half + design.dot(inside.T, jnp.where(inside > 0, own, jnp.where(absent, added, 0)))
 
-    half = design.over_chunks(count, add_support, jnp.zeros_like(links))
+    half = design.over_chunks(edges, count, add_support, jnp.zeros_like(links))
     links = jnp.where(jnp.eye(n, dtype=bool), -30, links + half + half.T)
     linked, further = jnp.exp(evidence.first_link(links, beliefs)), evidence.further_link(links, beliefs)
 
-    def shortlist(first: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        inside, absent, order, parent, z = chunk(first)
+    def shortlist(part: Any, first: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        inside, absent, order, parent, z = chunk(part)
         # Rough, since the links still hold each neighbour's own evidence. The survivors are weighed properly later.
         joined = parent * jnp.minimum(design.dot(inside, linked), 1) * jnp.exp(design.dot(inside, further))
         promise = jnp.where(absent, jnp.where(inside > 0, parent, joined) * evidence.bayes_factor(z, beliefs), 0)
@@ -70,8 +70,12 @@ def propose(
         return with_rows(carry[0], first, best[0]), with_rows(carry[1], first, best[1]), places
 
     shape = len(edges), min(4, n)
-    blank = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.int32), jnp.zeros(width + 1, jnp.float32)
-    promise, variables, places = design.over_chunks(count, shortlist, blank)
+    blank: tuple[Array, ...] = (
+        jnp.zeros(shape, jnp.float32),
+        jnp.zeros(shape, jnp.int32),
+        jnp.zeros(width + 1, jnp.float32),
+    )
+    promise, variables, places = design.over_chunks(edges, count, shortlist, blank)
     chosen = lax.top_k(promise.ravel(), min(_SHORTLIST, promise.size // CHUNK * CHUNK))[1]
     parents, variables = chosen // shape[1], variables.ravel()[chosen]
     neighbours = _toggled(edges[parents], variables[:, None], n)

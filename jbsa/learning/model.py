@@ -26,10 +26,10 @@ _MOST_ROUNDS = 8
 
 
 class Model(NamedTuple):
-    """Row 0 is the constant and rows 1 to n are the variables. The first `count` rows are in use."""
+    """Row 0 is the constant and rows 1 to n are the variables. The first `used` rows are in use."""
 
     edges: Array  # (capacity, MAX_ORDER), padded with n
-    count: Array
+    used: Array
     chance: Array  # that each has a weight
     trust: Array
     weights: Array
@@ -80,7 +80,7 @@ def revise(
 
     def step(carry: tuple[Array, Array, Array, Model]) -> tuple[Array, Array, Array, Model]:
         index, _, growing, model = carry
-        fit = regress(data, model.edges, model.count, model.trust, model.weights)
+        fit = regress(data, model.edges, model.used, model.trust, model.weights)
         fitted = model._replace(weights=fit.weights, errors=fit.errors)
         grown = when(growing, lambda: _grow(Noise(jax.random.fold_in(key, index)), fitted, fit, data, links), fitted)
         found = grown.chance.sum() - model.chance.sum() > 1 + 0.02 * (model.chance.sum() - n)
@@ -91,29 +91,29 @@ def revise(
 
 def _grow(noise: Noise, model: Model, fit: Fit, data: Data, links: Array) -> Model:
     n, capacity = len(links), len(model.edges)
-    live, fixed = jnp.arange(capacity) < model.count, jnp.arange(capacity) <= n
+    live, fixed = jnp.arange(capacity) < model.used, jnp.arange(capacity) <= n
     support = jnp.where(live & ~fixed, evidence.support(fit.z, (model.edges < n).sum(1), model.beliefs), 0)
     # Any variable may have partners, whether or not it has a weight of its own.
     parent = jnp.where(fixed, 1, model.chance)
-    new = growth.propose(noise, data, fit.residual, model.edges, model.count, parent, support, links, model.beliefs)
+    new = growth.propose(noise, data, fit.residual, model.edges, model.used, parent, support, links, model.beliefs)
 
     edges, z = jnp.concatenate([model.edges, new.edges]), jnp.concatenate([fit.z, fit.rate(new.edges)])
     orders, index = (edges < n).sum(1, dtype=jnp.int32), jnp.arange(len(edges))
     own = jnp.concatenate([jnp.broadcast_to(support[:, None], model.edges.shape), new.own])
     linked = evidence.log_linked(edges, new.links, own, model.beliefs)
     odds = evidence.log_odds(z, linked + jnp.log(model.beliefs.by_order[orders]), model.beliefs)
-    listed = (index < model.count) | ((index >= capacity) & _is_first(noise, edges, n))
+    listed = (index < model.used) | ((index >= capacity) & _is_first(noise, edges, n))
     chance = jnp.where(listed, jnp.maximum(jax.nn.sigmoid(odds), 1e-3).at[0].set(1), 0)
 
     rank = jnp.where(index <= n, jnp.inf, jnp.where(listed & (odds > _LEAST_ODDS), odds, -jnp.inf))
     kept = jnp.argsort(-rank)[:capacity]
-    count = jnp.minimum((rank > -jnp.inf).sum(), jnp.minimum(n + 1 + 0.6 * data.count, capacity)).astype(jnp.int32)
+    count = jnp.minimum((rank > -jnp.inf).sum(), jnp.minimum(n + 1 + 0.6 * data.rows, capacity)).astype(jnp.int32)
     live = jnp.arange(capacity) < count
 
     places = new.places.at[orders].add(listed * jnp.exp(linked))
     return model._replace(
         edges=jnp.where(live[:, None], edges[kept], n),
-        count=count,
+        used=count,
         chance=live * chance[kept],
         trust=live * evidence.trust(z, chance).at[0].set(1)[kept],
         weights=live * jnp.pad(model.weights, (0, len(new.edges)))[kept],

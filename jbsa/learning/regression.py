@@ -28,13 +28,13 @@ class Fit(NamedTuple):
 
 def _ridge(data: Data, trust: Array) -> tuple[Array, Array]:
     """Each weight's prior precision over that of the noise, and the rows that the fit leaves free."""
-    trust = trust * jnp.minimum(_MOST_FREEDOM * data.count / trust.sum(), 1)
-    free = data.count - trust.sum()
+    trust = trust * jnp.minimum(_MOST_FREEDOM * data.rows / trust.sum(), 1)
+    free = data.rows - trust.sum()
     return free * (1 - trust) / jnp.maximum(trust, 1e-6), free
 
 
 def _norm(data: Data, residual: Array) -> Array:
-    return jnp.sqrt((residual * residual).sum() + data.count * _NOISE_FLOOR**2)
+    return jnp.sqrt((residual * residual).sum() + data.rows * _NOISE_FLOOR**2)
 
 
 def uniform_fit(data: Data, edges: Array, count: Array, trust: Array, weights: Array) -> Fit:
@@ -53,7 +53,7 @@ def uniform_fit(data: Data, edges: Array, count: Array, trust: Array, weights: A
         length = jnp.where(index == 0, 1, norm / (curvature + 1e-30))
         weights, residual = weights + length * direction, residual - length * image
         gradient = jnp.where(live, design.correlate(data, edges, count, residual) - ridge * weights, 0)
-        descent = gradient / (data.count + ridge)
+        descent = gradient / (data.rows + ridge)
         new_norm = (gradient * descent).sum()
         return weights, residual, gradient, descent + (index > 0) * new_norm / (norm + 1e-30) * direction, new_norm
 
@@ -63,27 +63,29 @@ def uniform_fit(data: Data, edges: Array, count: Array, trust: Array, weights: A
     norm = _norm(data, residual)
     z = (weights * (free + ridge) + gradient) / norm
     errors = norm / jnp.sqrt(free * (free + ridge))
-    return Fit(weights, z, errors, residual / norm, lambda others: design.correlate(data, others, len(others), residual / norm))
+    return Fit(
+        weights, z, errors, residual / norm, lambda others: design.correlate(data, others, len(others), residual / norm)
+    )
 
 
 def exact_fit(data: Data, edges: Array, count: Array, trust: Array, weights: Array) -> Fit:
     """For any rows, by a Cholesky factor. Its cost is cubic in the capacity."""
     ridge, _ = _ridge(data, trust)
-    ridge, live = jnp.maximum(ridge, 1e-5 * data.count), trust > 0
+    ridge, live = jnp.maximum(ridge, 1e-5 * data.rows), trust > 0
 
     precision = jnp.where(live[:, None] & live, design.gram(data, edges, edges), 0) + jnp.diag(ridge)
     whiten = linalg.solve_triangular(jnp.linalg.cholesky(precision), jnp.eye(len(edges), dtype=jnp.float32), lower=True)
     variance = (whiten * whiten).sum(0)
     weights = design.dot(design.dot(whiten, jnp.where(live, design.correlate(data, edges, count, data.y), 0)), whiten)
     residual = data.y - design.predict(data, edges, count, weights)
-    free = jnp.maximum(data.count - jnp.where(live, 1 - ridge * variance, 0).sum(), 1)
+    free = jnp.maximum(data.rows - jnp.where(live, 1 - ridge * variance, 0).sum(), 1)
     norm = _norm(data, residual)
     noise = norm / jnp.sqrt(free)
-    z = weights / variance / jnp.sqrt(jnp.maximum(1 / variance - ridge, 1e-3 * data.count)) / noise
+    z = weights / variance / jnp.sqrt(jnp.maximum(1 / variance - ridge, 1e-3 * data.rows)) / noise
 
     def rate(others: Array) -> Array:
         explained = design.dot(whiten, jnp.where(live[:, None], design.gram(data, edges, others), 0))
-        novel = jnp.maximum(data.count - (explained * explained).sum(0), 1e-3 * data.count)
+        novel = jnp.maximum(data.rows - (explained * explained).sum(0), 1e-3 * data.rows)
         return design.correlate(data, others, len(others), residual) / (noise * jnp.sqrt(novel))
 
     return Fit(weights, z, noise * jnp.sqrt(variance), residual / norm, rate)

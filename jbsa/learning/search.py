@@ -13,7 +13,9 @@ from jbsa.learning import design
 from jbsa.learning.model import Model, confident_weights
 
 
-def search(key: Array, model: Model, chains: Array, incumbent: Array, length: Array, num_ones: Array | None = None) -> tuple[Array, Array]:
+def search(
+    key: Array, model: Model, chains: Array, incumbent: Array, length: Array, num_ones: Array | None = None
+) -> tuple[Array, Array]:
     """Anneal Boolean (n, chains) for `length` sweeps. Returns the chains, best first, and a point spliced from them."""
     n, count = chains.shape
     group_key, sweep_key = jax.random.split(key)
@@ -23,7 +25,7 @@ def search(key: Array, model: Model, chains: Array, incumbent: Array, length: Ar
     cooler = np.geomspace(2.5, 1, count, dtype=np.float32)
 
     def beta(sweep: Array) -> Array:
-        return cooler * landscape.beta_at((sweep + 1) / length)
+        return landscape.beta_at((sweep + 1) / length) * cooler
 
     chains = landscape.positions(sweeps(sweep_key, landscape, landscape.start(chains), 0, length, length, beta=beta))
     if num_ones is not None:

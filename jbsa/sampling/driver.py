@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jbsa.api.host_objective import HostObjective
 from jbsa.core import scores
+from jbsa.core.devices import agreed
 from jbsa.core.pytrees import select
 from jbsa.drivers.objective import Objective
 from jbsa.sampling.base import Sampler
@@ -71,7 +72,7 @@ class Driver:
                 record.accepted[:] += part.accepted[: self.num_chains]
             self.bar.update(shown * (done + count) // num_steps - shown * done // num_steps)
             done += count
-            count = max(1, int(count * min(8, _CHUNK_SECONDS / (time.perf_counter() - began + 1e-9))))
+            count = agreed(max(1, int(count * min(8, _CHUNK_SECONDS / (time.perf_counter() - began + 1e-9)))))
         return state
 
     def _host_step(self, key: Array, sampler: Sampler, state: Any, step: Any, warmup: Any) -> tuple[Any, Record]:

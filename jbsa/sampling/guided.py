@@ -4,7 +4,7 @@ The walk is reversible for exp(g), so accepting its end with probability min(1, 
 poor g is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -51,7 +51,11 @@ def guide_of(graph: Hypergraph | None, n: int, factor: float) -> Guide:
     weights = np.zeros(0) if graph is None else np.clip(factor * np.asarray(graph.weights), -1e4, 1e4)
     longest = int(np.clip(3 * len(moves), 8, max(_WORK_A_STEP // room, 8))) * (graph is not None)
     lengths = np.array([0, 0, min(max(longest // 12, 3), longest), longest], np.int32)
-    arrays = padded(terms, room), np.pad(weights, (0, room - len(terms))).astype(np.float32), padded(moves, 1 + n + room)
+    arrays = (
+        padded(terms, room),
+        np.pad(weights, (0, room - len(terms))).astype(np.float32),
+        padded(moves, 1 + n + room),
+    )
     return Guide(*map(jnp.asarray, (*arrays, np.int32(len(moves)), lengths)))
 
 
@@ -79,7 +83,7 @@ class Guided(Sampler):
 
     plain: Metropolis
     guide: Guide
-    shares: Array
+    shares: Any
     log_size: int = static()
 
     def init(self, key: Array, x: Array, values: Array) -> GuidedChains:

@@ -1,5 +1,6 @@
 """`sample`."""
 
+import dataclasses
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,18 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jbsa.annealing.engine import Landscape
 from jbsa.api.host_objective import HostObjective
 from jbsa.api.progress import progress_bar
 from jbsa.chains.proposals import Proposal, flip, mixture, swap
-from jbsa.core import checks, scores
+from jbsa.core import checks, devices, scores
 from jbsa.drivers.objective import objective_of
 from jbsa.learning.model import MAX_LEARNED, MAX_VARIABLES
 from jbsa.learning.surrogate import Hypergraph
 from jbsa.problems import MaxSat, Problem, Quadratic
 from jbsa.sampling import warmup
-from jbsa.sampling.guided import Guided, guide_of
 from jbsa.sampling.base import Beta, Sampler
 from jbsa.sampling.driver import Driver, Record
+from jbsa.sampling.guided import Guided, guide_of
 from jbsa.sampling.memory import check_room
 from jbsa.sampling.metropolis import Metropolis
 from jbsa.sampling.samples import Samples
@@ -88,6 +90,7 @@ def sample(
     num_chains, num_draws = checks.whole("num_chains", num_chains), checks.whole("num_draws", num_draws)
     num_warmup, thin = checks.whole("num_warmup", num_warmup, 0), checks.whole("thin", thin)
     objective = objective_of(logdensity, n, args=args, vectorized=vectorized, jit=jit)
+    objective = dataclasses.replace(objective, mesh=devices.all_devices())
     beta = checks.real("beta", beta, 0, sys.float_info.max)
     if isinstance(method, str) and checks.one_of("method", method, METHODS) == "auto":
         learnable = n <= MAX_LEARNED and num_warmup * num_chains >= 10 * (n + 10) and not _has_short_moves(logdensity)
@@ -133,7 +136,9 @@ def _sampler_of(method: Any, n: int, beta: float, sense: str, log_size: int) -> 
         return Tempering(cold=plain) if method == "tempering" else plain
     if graph is not None and graph.n != n:
         raise ValueError(f"method is a hypergraph of {graph.n} variables, but n is {n}")
-    guide = guide_of(graph, checks.whole("n, for guided sampling,", n, 1, MAX_VARIABLES), beta if sense == "max" else -beta)
+    guide = guide_of(
+        graph, checks.whole("n, for guided sampling,", n, 1, MAX_VARIABLES), beta if sense == "max" else -beta
+    )
     return Guided(plain=plain, guide=guide, shares=jnp.asarray(warmup.TESTING), log_size=log_size)
 
 
@@ -144,7 +149,8 @@ def _has_short_moves(logdensity: Any) -> bool:
 
 def _sweep(problem: Any, n: int) -> int:
     """The moves in one step. Each evaluates the whole problem, so a large one gets fewer than `n`."""
-    return int(np.clip(_SWEEP_WORK // (n + sum(np.size(leaf) for leaf in jax.tree.leaves(problem))), 1, n))
+    leaves = jax.tree.leaves(problem, is_leaf=lambda part: isinstance(part, Landscape))
+    return int(np.clip(_SWEEP_WORK // (n + sum(getattr(leaf, "size", 0) for leaf in leaves)), 1, n))
 
 
 def _starts(key: Array, x0: Any, num_chains: int, n: int) -> np.ndarray:

@@ -1,0 +1,53 @@
+"""Spread independent work over devices, hosts and cores."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as Spec
+
+_AXIS = "jbsa"
+
+
+def all_devices() -> Mesh | None:
+    """Every visible device of every host; None if there is one, or the user has chosen one."""
+    if jax.device_count() == 1 or jax.config.jax_default_device is not None:
+        return None
+    return Mesh(np.array(jax.devices()), (_AXIS,), axis_types=(AxisType.Auto,))
+
+
+def spread(mesh: Mesh | None, fun: Callable[..., Any], shared: Any, *divided: Any) -> Any:
+    """`fun(shared, *divided)` inside jit, with the leading axis of `divided` and of the result dealt out to devices.
+
+    Each device runs its own loops and branches. The result is gathered on all of them, so every host can read it.
+    """
+    if mesh is None:
+        return fun(shared, *divided)
+    specs = (Spec(), *[Spec(_AXIS)] * len(divided))
+    parts = jax.shard_map(fun, mesh=mesh, in_specs=specs, out_specs=Spec(_AXIS), check_vma=False)(shared, *divided)
+    return lax.with_sharding_constraint(parts, NamedSharding(mesh, Spec()))
+
+
+def agreed(value: Any) -> Any:
+    """The first host's value. Hosts must decide alike on whatever depends on a clock."""
+    return value if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(np.asarray(value)).item()
+
+
+def side_by_side(program: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """Run a compiled program on a thread for each tuple of arguments."""
+    first, *rest = calls
+    if not rest:
+        return [program(*first)]
+    x64 = jax.config.jax_enable_x64  # a setting made by a context manager does not reach other threads
+
+    def finish(arguments: tuple[Any, ...]) -> Any:
+        with jax.enable_x64(x64):
+            return jax.block_until_ready(program(*arguments))
+
+    with ThreadPoolExecutor(1 + len(rest)) as pool:
+        return list(pool.map(finish, (first, *rest)))
