@@ -125,7 +125,8 @@ def test_a_process_killed_at_random_moments_ends_like_an_unbroken_one(tmp_path):
 import jbsa, hosts
 from jbsa.api import checkpoint
 checkpoint.SAVE_SECONDS = 0  # so that most kills land inside a save
-jbsa.maximize(hosts.rugged, hosts.N, checkpoint={str(tmp_path / "run")!r}, callback=lambda _: print(flush=True), **{options})
+path = {str(tmp_path / "run")!r}
+jbsa.maximize(hosts.rugged, hosts.N, checkpoint=path, callback=lambda _: print(flush=True), **{options})
 """
     for delay in np.random.default_rng(0).uniform(0, 0.2, 4):
         with subprocess.Popen([sys.executable, "-c", code], cwd=HERE, stdout=subprocess.PIPE) as child:

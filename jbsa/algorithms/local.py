@@ -96,7 +96,7 @@ def propose(noise: Noise, local: Local) -> tuple[Array, Local]:
     # A probe pairs ones with zeros, since a limit on their number couples them, and flips that have some effect.
     telling = noise.uniform(n) + 2 * (local.gains != 0) + jnp.stack([local.x, ~local.x])
     singles = lax.top_k(jnp.where(probing, telling, urgency), min(rows, n))[1]
-    singles = jnp.where(probing, jnp.resize(singles.T, rows), jnp.resize(singles[0], rows))
+    singles = jnp.where(probing, jnp.resize(singles.T, (rows,)), jnp.resize(singles[0], (rows,)))
 
     kinds = noise.choice(_win_rates(local).at[_SINGLE].multiply(2 * stale.any()) ** 1.5, rows)
     row = jnp.arange(rows)

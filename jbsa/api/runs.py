@@ -9,7 +9,6 @@ from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.core.platform import host_bytes
-from jbsa.core.pytrees import take
 from jbsa.drivers.limited import Limits, Stop, Trail, stop_of, typed
 from jbsa.drivers.run import init_key
 
@@ -63,7 +62,8 @@ def start_runs(key: Array, algorithm: Algorithm, count: int) -> list[Run]:
     if (needed := 3 * count * state_bytes(algorithm)) > host_bytes():
         raise ValueError(f"num_seeds of {count:,} with n of {algorithm.n:,} needs {needed / 1e9:,.0f} GB of memory")
     keys = np.asarray(_seed_keys(key, np.arange(count, dtype=np.uint32)))
-    return [Run(data, algorithm, jax.device_get(_init(algorithm, data)), TrailLog(_NO_TRAIL)) for data in keys]
+    states = unstack(_init(algorithm, keys), count)
+    return [Run(data, algorithm, state, TrailLog(_NO_TRAIL)) for data, state in zip(keys, states, strict=True)]
 
 
 def with_stop(run: Run, limits: Limits) -> Run:
@@ -73,7 +73,8 @@ def with_stop(run: Run, limits: Limits) -> Run:
 
 def blank_state(algorithm: Algorithm) -> State:
     """The shapes and dtypes of a state."""
-    return _init.eval_shape(algorithm, np.zeros(2, np.uint32))
+    batch = _init.eval_shape(algorithm, np.zeros((1, 2), np.uint32))
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
 
 
 def state_bytes(algorithm: Algorithm) -> int:
@@ -81,8 +82,10 @@ def state_bytes(algorithm: Algorithm) -> int:
 
 
 def unstack(tree: Any, count: int) -> list[Any]:
-    tree = jax.device_get(tree)
-    return [take(tree, index) for index in range(count)]
+    leaves, structure = jax.tree.flatten(tree)
+    return [
+        jax.tree.unflatten(structure, row) for row in zip(*(np.asarray(leaf)[:count] for leaf in leaves), strict=True)
+    ]
 
 
 @jax.jit
@@ -97,8 +100,8 @@ def root_data(key: Array) -> Array:
 
 
 @jax.jit
-def _init(algorithm: Algorithm, key: Array) -> State:
-    return algorithm.init(init_key(typed(key)))
+def _init(algorithm: Algorithm, keys: Array) -> State:
+    return jax.lax.map(lambda key: algorithm.init(init_key(key)), typed(keys))
 
 
 @jax.jit

@@ -11,12 +11,14 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
+from jbsa.core import platform
+
 _AXIS = "jbsa"
 
 
 def all_devices() -> Mesh | None:
     """Every visible device of every host; None if there is one, or the user has chosen one."""
-    if jax.device_count() == 1 or jax.config.jax_default_device is not None:
+    if jax.device_count() == 1 or jax.default_device.value is not None:
         return None
     return Mesh(np.array(jax.devices()), (_AXIS,), axis_types=(AxisType.Auto,))
 
@@ -39,15 +41,15 @@ def agreed(value: Any) -> Any:
 
 
 def side_by_side(program: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
-    """Run a compiled program on a thread for each tuple of arguments."""
+    """Run a compiled program on each tuple of arguments, as many at a time as there are cores."""
     first, *rest = calls
-    if not rest:
-        return [program(*first)]
-    x64 = jax.config.jax_enable_x64  # a setting made by a context manager does not reach other threads
+    if not rest or platform.num_threads() == 1:
+        return [program(*arguments) for arguments in (first, *rest)]
+    x64 = jax.enable_x64.value  # a setting made by a context manager does not reach other threads
 
     def finish(arguments: tuple[Any, ...]) -> Any:
         with jax.enable_x64(x64):
             return jax.block_until_ready(program(*arguments))
 
-    with ThreadPoolExecutor(1 + len(rest)) as pool:
+    with ThreadPoolExecutor(platform.num_threads()) as pool:
         return list(pool.map(finish, (first, *rest)))

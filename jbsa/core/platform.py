@@ -21,7 +21,7 @@ _forced: str | None = None
 
 
 def default_device() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
@@ -91,11 +91,17 @@ def under_trace(*args: Any) -> bool:
 
 
 class Tuned:
-    """`jax.jit` that lets XLA use 512-bit vectors where the CPU has them. Only an outermost jit may ask for that."""
+    """`jax.jit` with the CPU compiler's options that suit our kernels. Only an outermost jit may set them.
+
+    It may use 512-bit vectors, and it does not share small kernels between cores, which slows a sweep fourfold.
+    """
 
     def __init__(self, fun: Callable[..., Any], **options: Any) -> None:
+        vectors = {"xla_cpu_prefer_vector_width": 512}
+        unshared = {**vectors, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
         self.nested = jax.jit(fun, **options)
-        self.outermost = jax.jit(fun, compiler_options={"xla_cpu_prefer_vector_width": 512}, **options)
+        self.outermost = jax.jit(fun, compiler_options=unshared, **options)
+        self.for_large_kernels = jax.jit(fun, compiler_options=vectors, **options)
 
     def __call__(self, *args: Any) -> Any:
         return (self.nested if under_trace(args) else self.outermost)(*args)

@@ -68,11 +68,11 @@ def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
     old, structure = jax.tree.flatten(otherwise)
 
     def branch() -> T:
-        new = structure.flatten_up_to(compute())
+        new = jax.tree.leaves(compute())
         changed = [index for index, leaf in enumerate(new) if leaf is not old[index]]
         chosen = _in_its_lanes(condition, *([leaves[index] for index in changed] for leaves in (new, old)))
         for index, leaf in zip(changed, chosen, strict=True):
             new[index] = leaf
-        return structure.unflatten(new)
+        return jax.tree.unflatten(structure, new)
 
     return lax.cond(_in_any_lane(condition), branch, lambda: otherwise)
