@@ -29,7 +29,7 @@ _HOMES = {
     "sample": "sampling.sample",
     "solve": "api.optimize",
 }
-_SUBPACKAGES = ("chains", "hypergraph", "problems")
+_SUBPACKAGES = ("chains", "hypergraph", "plots", "problems")
 __all__ = [*_HOMES, *_SUBPACKAGES]
 
 

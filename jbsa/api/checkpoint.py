@@ -14,6 +14,7 @@ import numpy as np
 
 from jbsa.algorithms.base import Algorithm
 from jbsa.api.runs import Run, TrailLog, blank_state
+from jbsa.core import checks
 from jbsa.core.pytrees import take
 from jbsa.drivers.limited import Trail
 
@@ -129,20 +130,11 @@ def _conformed(expected: Any, stacked: np.ndarray) -> np.ndarray:
     return stacked.astype(expected.dtype)
 
 
-def path_of(name: str, path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"{name} must be a path, not {path!r}")
-    resolved = Path(path).expanduser().resolve()
-    if resolved.is_dir() or not resolved.parent.is_dir():
-        raise ValueError(f"{name} must name a file in a folder that exists, not {os.fspath(path)!r}")
-    return resolved
-
-
 class Checkpoint:
     """The file of one call of `maximize`."""
 
     def __init__(self, path: Any, identity: dict[str, Any]) -> None:
-        self.path, self.identity = path_of("checkpoint", path), identity
+        self.path, self.identity = checks.output_path("checkpoint", path), identity
         self.saved_at = time.perf_counter()
 
     def load(self, algorithm: Algorithm) -> list[Run] | None:

@@ -105,7 +105,7 @@ class Optimizer:
         extras = {"population": question and question.population, "x0": self._limits.starts}
         arrays |= {name: array for name, array in extras.items() if array is not None}
         header = {"identity": self._identity, "options": self._options, "asked": self._asked}
-        checkpoint.write(checkpoint.path_of("path", path), header, arrays)
+        checkpoint.write(checks.output_path("path", path), header, arrays)
 
     @classmethod
     def load(cls, path: Any, **changes: Any) -> "Optimizer":
@@ -113,7 +113,7 @@ class Optimizer:
 
         Pass a new `max_evaluations`, `target` or `patience` to extend it, and `method` again if that was an object.
         """
-        path = checkpoint.path_of("path", path)
+        path = checks.output_path("path", path)
         header, arrays = checkpoint.read(path)
         checkpoint.check_identity(path, header, {"kind": "Optimizer"})
         options = header["options"] | {"seed": header["identity"]["seed"], "x0": arrays.get("x0")} | changes

@@ -35,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
     solve.add_argument("--target", type=number, help="stop at this value")
     solve.add_argument("--max-seconds", type=float, help="stop after this long")
     solve.add_argument("--max-evaluations", type=count, help="stop after this many evaluations")
+    solve.add_argument("--plot", metavar="FILE", help="save a picture of the search, such as run.png or run.pdf")
     solve.add_argument("--checkpoint", metavar="FILE", help="keep the run in this file, and resume it from there")
 
     sample = commands.add_parser("sample", parents=[shared], help="draw bit strings in proportion to exp(beta * value)")

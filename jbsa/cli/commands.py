@@ -13,6 +13,8 @@ import numpy as np
 
 import jbsa
 from jbsa.api.result import bit_text
+from jbsa.core import checks
+from jbsa.core.extras import require
 from jbsa.problems import NeedsX64, Problem, named
 
 
@@ -34,6 +36,7 @@ def run(options: Namespace) -> int:
 
 
 def solve(options: Namespace, problem: Problem) -> int:
+    figure = None if options.plot is None else _blank_figure(options.plot)
     names = ("method", "seed", "target", "max_seconds", "max_evaluations", "checkpoint")
     try:
         result = jbsa.solve(problem, **{name: getattr(options, name) for name in names})
@@ -57,12 +60,14 @@ def solve(options: Namespace, problem: Problem) -> int:
             else (f"no: {int(problem.violation(result.x))} hard clauses are broken")
         )
     _print(report, options.json)
+    if figure is not None:
+        _draw(figure, result, options)
     return 130 if result.reason == "interrupt" else 0
 
 
 def sample(options: Namespace, problem: Problem) -> int:
-    if options.output is not None and not os.path.isdir(os.path.dirname(options.output) or "."):
-        raise ValueError(f"--output: the folder of {options.output} does not exist")
+    if options.output is not None:
+        checks.output_path("--output", options.output)
     names = ("beta", "method", "num_chains", "num_draws", "num_warmup", "thin", "seed")
     samples = jbsa.sample(problem, problem.n, **{name: getattr(options, name) for name in names})
     if options.output is not None:
@@ -78,6 +83,24 @@ def sample(options: Namespace, problem: Problem) -> int:
     if not options.json:
         print(samples.summary(max_bits=100))
     return 0
+
+
+def _blank_figure(path: str) -> Any:
+    """Made before the search, so that a bad path or a missing matplotlib does not waste it."""
+    figure = require("matplotlib.figure", "plot").Figure(layout="constrained")
+    ending = checks.output_path("--plot", path).suffix[1:].lower()
+    checks.one_of("the ending of --plot", ending, sorted(figure.canvas.get_supported_filetypes()))
+    return figure
+
+
+def _draw(figure: Any, result: jbsa.Result, options: Namespace) -> None:
+    panels = figure.subplots(1, 1 if result.hypergraph is None else 2, squeeze=False)[0]
+    figure.set_size_inches(5.5 * len(panels), 4.5)
+    figure.suptitle(os.path.basename(options.problem), parse_math=False, usetex=False)
+    jbsa.plots.convergence(result, ax=panels[0])
+    if result.hypergraph is not None:
+        jbsa.plots.hypergraph(result.hypergraph, ax=panels[1])
+    figure.savefig(options.plot, dpi=130)
 
 
 def _cache_compilations() -> None:

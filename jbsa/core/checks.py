@@ -3,7 +3,9 @@
 import math
 import numbers
 import operator
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -105,3 +107,13 @@ def prng_key(name: str, seed: Any) -> jax.Array:
     # Without x64, jax.random.key drops the upper half of a seed.
     halves = divmod(whole(name, seed, 0, 2**64 - 1), 2**32)
     return jax.random.wrap_key_data(jax.numpy.asarray(np.array(halves, np.uint32)), impl="threefry2x32")
+
+
+def output_path(name: str, path: Any) -> Path:
+    """A place where a file can be written."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, not {path!r}")
+    resolved = Path(path).expanduser().resolve()
+    if resolved.is_dir() or not resolved.parent.is_dir():
+        raise ValueError(f"{name} must name a file in a folder that exists, not {os.fspath(path)!r}")
+    return resolved

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.algorithms.racing import Racing, racing
 from jbsa.core import checks, scores
+from jbsa.core.extras import require
 from jbsa.drivers.objective import Objective, objective_of
 
 
@@ -25,6 +27,17 @@ class History(NamedTuple):
     evaluations: Any
     best_value: Any
     feasible: Any
+
+    def to_frame(self) -> Any:
+        """A pandas table with a row for each generation, and a `seed` column if there are several.
+
+        >>> History([32, 64], [3, 5], [True, True]).to_frame().columns.tolist()
+        ['generation', 'evaluations', 'best_value', 'feasible']
+        """
+        places = np.indices(np.shape(self.evaluations))
+        columns = {"seed": places[0]} if len(places) > 1 else {}
+        columns |= {"generation": places[-1] + 1, **self._asdict()}
+        return require("pandas", "pandas").DataFrame({name: np.ravel(column) for name, column in columns.items()})
 
 
 class Keys(NamedTuple):

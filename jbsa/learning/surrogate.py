@@ -1,5 +1,6 @@
 """The learned hypergraph, as users see it."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -58,6 +59,13 @@ class Hypergraph:
     def variables(self) -> list[tuple[int, ...]]:
         """The variables of each hyperedge."""
         return [tuple(v for v in edge if v < self.n) for edge in np.asarray(self.edges).tolist()]
+
+    @property
+    def maximal(self) -> list[tuple[int, ...]]:
+        """The hyperedges of two or more variables that lie within no other."""
+        edges = self.variables
+        inner = {part for edge in edges for size in range(len(edge)) for part in itertools.combinations(edge, size)}
+        return [edge for edge in edges if len(edge) > 1 and edge not in inner]
 
     @property
     def interactions(self) -> np.ndarray:

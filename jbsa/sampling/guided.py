@@ -38,9 +38,8 @@ class Guide(NamedTuple):
 
 def guide_of(graph: Hypergraph | None, n: int, factor: float) -> Guide:
     """A guide to `factor * graph`. Its moves are the variables and the hyperedges that lie within no other."""
-    terms = [] if graph is None else graph.variables
-    inner = {edge[:k] + edge[k + 1 :] for edge in terms for k in range(len(edge))}
-    moves = [(), *((v,) for v in range(n)), *(edge for edge in terms if len(edge) > 1 and edge not in inner)]
+    terms, groups = ([], []) if graph is None else (graph.variables, graph.maximal)
+    moves = [(), *((v,) for v in range(n)), *groups]
     room = 64
     while room < len(terms):
         room *= 4

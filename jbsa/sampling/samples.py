@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jbsa.core.extras import require
 from jbsa.sampling import diagnostics
 
 MAX_RHAT = 1.05
@@ -111,10 +112,7 @@ class Samples:
             >>> Samples(np.zeros((2, 4, 3), bool), np.zeros((2, 4)), np.zeros(2), 10).to_xarray().x.dims
             ('chain', 'draw', 'bit')
         """
-        try:
-            import xarray
-        except ImportError as error:
-            raise ImportError('to_xarray needs xarray: pip install "jbsa[xarray]"') from error
+        xarray = require("xarray", "xarray")
         axes = ("chain", "draw", "bit")
         coords = {axis: np.arange(size) for axis, size in zip(axes, self.draws.shape, strict=True)}
         # Integers, since arviz subtracts draws from each other.

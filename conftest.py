@@ -1,8 +1,12 @@
+"""Settings for the tests and the docstring examples alike."""
+
 import os
 from pathlib import Path
 
 import jax
 import pytest
+
+os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(scope="session")

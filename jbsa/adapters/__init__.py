@@ -1,0 +1,1 @@
+"""jbsa behind the interfaces of other libraries. Import each adapter by itself; each needs its extra."""

@@ -1,0 +1,82 @@
+"""Which variables belong together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jbsa.learning.surrogate import Hypergraph
+from jbsa.plots.axes import axes, labels, name_ticks
+
+_MOST_NAMES = 120
+
+
+def hypergraph(graph: Hypergraph, *, names: Sequence[Any] | None = None, ax: Any = None) -> Any:
+    """Each group as a ring of variables, with a shape for each hyperedge that lies within no other.
+
+    Variables that interact with no other share the last, grey ring.
+
+    >>> import jbsa, numpy as np
+    >>> x = np.random.default_rng(0).random((300, 6)) < 0.5
+    >>> ax = jbsa.plots.hypergraph(jbsa.fit_hypergraph(x, 1.0 * x[:, :3].all(1)), names="abcdef")
+    >>> sorted(text.get_text() for text in ax.texts)
+    ['a', 'b', 'c', 'd', 'e', 'f']
+    """
+    groups, loners = _arranged(graph)
+    ax, text, rings = axes(ax), labels(names, graph.n), groups + [loners] * bool(loners)
+    columns, places = int(np.ceil(np.sqrt(len(rings)))), np.zeros((graph.n, 2))
+    colours = np.full(graph.n, "0.6", object)
+    for k, ring in enumerate(rings):
+        angles = np.pi / 2 - 2 * np.pi * np.arange(len(ring)) / len(ring)
+        outward = np.c_[np.cos(angles), np.sin(angles)]
+        places[ring] = 3.4 * np.array([k % columns, -(k // columns)]) + outward
+        colours[ring] = f"C{k % 10}" if k < len(groups) else "0.6"
+        for variable, direction in zip(ring, outward, strict=True) if graph.n <= _MOST_NAMES else ():
+            ax.annotate(
+                text[variable],
+                places[variable],
+                5 * direction,
+                textcoords="offset points",
+                ha=("right", "center", "left")[int(np.sign(round(direction[0], 1))) + 1],
+                va=("top", "center", "bottom")[int(np.sign(round(direction[1]))) + 1],
+                fontsize=8 if graph.n <= 50 else 6,
+                parse_math=False,
+                usetex=False,
+            )
+    position = {variable: k for ring in rings for k, variable in enumerate(ring)}
+    for edge in graph.maximal:
+        corners = places[sorted(edge, key=position.__getitem__)].T
+        ax.fill(*corners, color=colours[edge[0]], alpha=0.3 if len(edge) > 2 else 0.7, linewidth=1.2)
+    ax.scatter(*places.T, c=list(colours), s=18 if graph.n <= _MOST_NAMES else 5, zorder=3)
+    ax.set(aspect="equal")
+    ax.margins(0.12)
+    ax.set_axis_off()
+    return ax
+
+
+def interactions(graph: Hypergraph, *, names: Sequence[Any] | None = None, ax: Any = None) -> Any:
+    """How strongly each pair of variables interacts, with the variables sorted so that groups show as blocks.
+
+    >>> import jbsa, numpy as np
+    >>> x = np.random.default_rng(0).random((300, 6)) < 0.5
+    >>> jbsa.plots.interactions(jbsa.fit_hypergraph(x, 1.0 * x[:, :3].all(1))).images[0].get_array().shape
+    (6, 6)
+    """
+    groups, loners = _arranged(graph)
+    ax, text, order = axes(ax), labels(names, graph.n), [variable for ring in [*groups, loners] for variable in ring]
+    strengths = graph.interactions[np.ix_(order, order)]
+    image = ax.imshow(np.ma.masked_array(strengths, np.eye(graph.n)), cmap="Blues", vmin=0, interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="interaction", shrink=0.8)
+    name_ticks(ax.xaxis, [text[variable] for variable in order], rotation=90)
+    name_ticks(ax.yaxis, [text[variable] for variable in order])
+    return ax
+
+
+def _arranged(graph: Hypergraph) -> tuple[list[list[int]], list[int]]:
+    """The groups of two or more, each with its neighbours side by side, and the other variables."""
+    if not isinstance(graph, Hypergraph):
+        raise TypeError(f"graph must be a Hypergraph, not {graph!r:.60}; a short run or mixing learns none")
+    order = scipy.sparse.csgraph.reverse_cuthill_mckee(scipy.sparse.csr_array(graph.interactions > 0)).tolist()
+    groups = [[variable for variable in order if variable in group] for group in graph.groups if len(group) > 1]
+    return groups, sorted(set(order).difference(*groups))

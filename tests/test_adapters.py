@@ -1,0 +1,110 @@
+import json
+import sys
+import unittest
+
+import blackjax
+import dimod
+import dimod.testing
+import ioh
+import jax
+import networkx
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import jbsa
+from jbsa.adapters.dimod import AnnealingSampler
+from jbsa.adapters.ioh import IohAlgorithm
+from jbsa.adapters.networkx import ising_of, maxcut_of
+from jbsa.adapters.sklearn import FeatureSelector
+
+
+@dimod.testing.load_sampler_bqm_tests(AnnealingSampler)
+class TestDimodsOwnChecks(unittest.TestCase):
+    def test_api(self):
+        dimod.testing.assert_sampler_api(AnnealingSampler())
+
+
+@pytest.mark.parametrize(("vartype", "scale"), [("BINARY", 1), ("SPIN", 1e30)])
+def test_dimod_ground_states_with_any_labels(vartype, scale):
+    bqm = dimod.generators.gnp_random_bqm(["z", 3, ("a", 1), 0, frozenset([2]), "b"], 0.8, vartype, random_state=1)
+    bqm.add_linear_from((v, -0.7) for v in bqm.variables)
+    bqm.scale(scale)
+    found = AnnealingSampler().sample(bqm, num_reads=10, seed=0)
+    assert len(found) == 10
+    assert found.first.energy == pytest.approx(dimod.ExactSolver().sample(bqm).first.energy)
+
+
+def test_every_triangle_of_a_matrix_gives_dimods_energies():
+    upper = np.triu(np.random.default_rng(0).integers(-9, 9, (6, 6)))
+    x = np.random.default_rng(1).random((20, 6)) < 0.5
+    expected = dimod.BQM(upper, "BINARY").energies((x.astype(np.int8), range(6)))
+    for matrix in upper, upper.T, (upper + upper.T) / 2, scipy.sparse.csr_array(upper):
+        np.testing.assert_array_equal(jbsa.problems.qubo(matrix)(x), expected)
+
+
+def test_networkx_graphs():
+    graph = networkx.les_miserables_graph()
+    x = np.random.default_rng(0).random(len(graph)) < 0.5
+    cut = networkx.cut_size(graph, np.array(graph)[x], weight="weight")
+    assert maxcut_of(graph)(x) == cut
+    graph.nodes["Valjean"]["field"] = 5
+    assert ising_of(graph)(x) == graph.size("weight") - 2 * cut + 5 * (2 * x[list(graph).index("Valjean")] - 1)
+
+
+def test_an_ioh_experiment_counts_our_evaluations_and_varies_the_seed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = {"problem_class": ioh.ProblemClass.PBO, "reps": 3, "zip_output": False, "folder_name": "log"}
+    ioh.Experiment(IohAlgorithm(max_evaluations=200), [1, 18], [2], [30], **options)()
+    logs = {path.stem.split("_")[1]: json.loads(path.read_text()) for path in tmp_path.rglob("*.json")}
+    onemax, labs = (logs[name]["scenarios"][0]["runs"] for name in ("f1", "f18"))
+    assert [run["evals"] for run in labs] == [200] * 3
+    assert len({tuple(run["best"]["x"]) for run in labs}) == 3
+    assert all(run["evals"] < 200 for run in onemax)
+
+
+@pytest.mark.thorough
+def test_the_selector_passes_scikit_learns_checks():
+    check_estimator(FeatureSelector(Ridge(), cv=2, max_evaluations=3, method="mixing"))
+
+
+def test_the_selector_finds_the_informative_columns_in_a_pipeline():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 30))
+    y = X[:, [2, 11, 23]].sum(1) + 0.1 * rng.normal(size=120)
+    selector = FeatureSelector(Ridge(), penalty=0.01, cv=2, max_evaluations=150, random_state=0)
+    pipeline = make_pipeline(selector, Ridge()).fit(X, y)
+    assert pipeline[:1].get_feature_names_out().tolist() == ["x2", "x11", "x23"]
+    assert pipeline.score(X, y) > 0.98
+
+
+def test_our_kernel_runs_in_blackjaxs_drivers():
+    fields, keys = np.linspace(-2, 2, 5, dtype=np.float32), jax.random.split(jax.random.key(0), 3)
+    kernel = jbsa.chains.metropolis_hastings(lambda x: x @ fields)
+    _, (states, _) = blackjax.util.run_inference_algorithm(keys[0], kernel, 20_000, initial_position=fields > 0)
+    np.testing.assert_allclose(states.position.mean(0), jax.nn.sigmoid(fields), atol=0.04)
+
+    smc = blackjax.tempered_smc(
+        lambda x: 0.0,
+        lambda x: x @ fields,
+        lambda key, state, logdensity: jbsa.chains.metropolis_hastings(logdensity).step(key, state),
+        lambda x, logdensity: jbsa.chains.metropolis_hastings(logdensity).init(x),
+        {},
+        blackjax.smc.resampling.systematic,
+    )
+    start = smc.init(jax.random.bernoulli(keys[1], shape=(4000, 5)))
+    end, _ = jax.lax.scan(
+        lambda state, step: smc.step(step[0], state, step[1]),
+        start,
+        (jax.random.split(keys[2], 4), np.arange(1, 5) / 4),
+    )
+    np.testing.assert_allclose(end.weights @ end.particles, jax.nn.sigmoid(fields), atol=0.04)
+
+
+def test_a_missing_extra_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match=r'pip install pandas.*"\.\[pandas\]"'):
+        jbsa.History([1], [1], [True]).to_frame()
