@@ -28,6 +28,7 @@ class Case(NamedTuple):
     cpu_size: int
     accelerator_size: int
     agree: Callable[[Any, Any], bool]
+    wide_on_cpu: bool = True  # whether that takes a bearable time
 
 
 def matching(size: int) -> Callable[[], tuple[float, Any]]:
@@ -76,7 +77,8 @@ CASES = {
     "matching": Case("pairs/s", matching, 1500, 1500, np.array_equal),
     "annealing": Case("spin updates/s", annealing, 256, 8192, alike_in_mean),
     "mixing, trap5_180": Case("runs/s", solving("mixing", 180), 32, 1024, alike_in_size),
-    "learning, trap5_180": Case("runs/s", solving("learning", 180), 1, 64, alike_in_size),
+    "learning, trap5_180": Case("runs/s", solving("learning", 180), 1, 64, alike_in_size, wide_on_cpu=False),
+    "learning, trap5_45": Case("runs/s", solving("learning", 45), 2, 64, alike_in_size),
 }
 
 
@@ -112,7 +114,8 @@ def main(output: Path) -> int:
     # The narrow forms on an accelerator are slow and least wanted, so they come last.
     for place, form in [(cpu, "narrow"), (device, "wide")] + [(device, "narrow")] * (device != cpu):
         for name, case in CASES.items():
-            if time.perf_counter() - began > _DEADLINE - 100 * name.startswith("learning"):
+            late = time.perf_counter() - began > _DEADLINE - 60 * name.startswith("learning")
+            if late or (place == cpu and form == "wide" and not case.wide_on_cpu):
                 print(f"| {name} | {place.device_kind} | {form} | skipped for lack of time |")
                 continue
             row = measure(case, place, form)

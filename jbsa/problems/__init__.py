@@ -14,19 +14,17 @@ from jbsa.problems.benchmarks import (
 )
 from jbsa.problems.clauses import MaxSat, maxsat
 from jbsa.problems.exact import NeedsX64
-from jbsa.problems.names import NAMES, named
+from jbsa.problems.names import named
 from jbsa.problems.quadratic import Quadratic, ising, maxcut, qubo
-from jbsa.problems.shuffled import Shuffled, shuffled
+from jbsa.problems.shuffled import shuffled
 from jbsa.problems.tables import HyperedgeSum, hyperedge_sum
 
 __all__ = [
-    "NAMES",
     "HyperedgeSum",
     "MaxSat",
     "NeedsX64",
     "Problem",
     "Quadratic",
-    "Shuffled",
     "cyclic_trap",
     "deceptive3",
     "folded_trap",
