@@ -136,6 +136,7 @@ jbsa.maximize(hosts.rugged, hosts.N, checkpoint=path, callback=lambda _: print(f
     rest = Logged(rugged)
     assert_same(jbsa.maximize(rest, N, checkpoint=tmp_path / "run", **options), jbsa.maximize(rugged, N, **options))
     assert 0 < len(rest.values) < 20_000
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
 def test_ctrl_c_in_the_command_prints_the_best_so_far(tmp_path):

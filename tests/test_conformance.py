@@ -20,7 +20,7 @@ CASES = {
     "learning": (jbsa.learning_bsa(N), "revision_rate", (0.04, 1.0)),
     "auto": (jbsa.auto_bsa(N), "locality", (0.01, 100.0)),
 }
-pytestmark = pytest.mark.parametrize("name", CASES)
+pytestmark = [pytest.mark.parametrize("name", CASES), pytest.mark.usefixtures("quick_compile")]
 
 
 def trap(seed=0):

@@ -1,6 +1,7 @@
 """Python objectives, workers, the ask/tell object, and wrong arguments."""
 
 import os
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
@@ -136,3 +137,39 @@ def test_ask_and_tell_out_of_turn():
 def test_a_wrong_argument_is_named(options, words):
     with pytest.raises((TypeError, ValueError), match=words):
         jbsa.maximize(**{"fun": lambda x: x.sum(), "n": N, **MIXING, **options})
+
+
+def test_a_float32_reaches_its_own_target_and_a_float64_is_not_rounded():
+    assert jbsa.maximize(lambda x: np.float32(0.9) * x[0], N, jit=False, target=0.9, **MIXING).success
+    assert not jbsa.maximize(lambda x: 1.0, N, jit=False, target=1 + 1e-9, **MIXING).success
+
+
+def test_a_long_result_can_be_pickled():
+    result = jbsa.maximize(np.sum, N, jit=False, method="mixing", max_evaluations=30_000)
+    assert pickle.loads(pickle.dumps(result)).history.evaluations[-1] == 30_000
+
+
+def test_run_goes_on_minimising_what_minimize_began():
+    result = jbsa.minimize(np.sum, N, jit=False, **MIXING)
+    state, _ = jbsa.run(0, result.algorithm, jnp.sum, 30, state=result.state)
+    assert result.state.best_value == result.fun > state.best_value == state.best_x.sum()
+
+
+def test_a_noisy_recommendation_keeps_up_with_a_short_search():
+    rng = np.random.default_rng(0)
+    for seed in range(3):
+        result = jbsa.maximize(
+            lambda x: x.sum() + 0.01 * rng.normal(), N, jit=False, noisy=True, max_evaluations=240, seed=seed
+        )
+        assert result.x.sum() >= N - 2
+
+
+def test_noisy_ties_do_not_prolong_a_run_and_a_failing_point_is_passed_over():
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        return np.nan if x[4] and rng.random() < 0.9 else x[:5].sum() + rng.normal()
+
+    result = jbsa.maximize(fun, N, method="mixing", jit=False, noisy=True, patience=2000, max_evaluations=20_000)
+    assert result.reason == "patience"
+    assert result.x[:5].tolist() == [True] * 4 + [False]

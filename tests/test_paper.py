@@ -1,18 +1,20 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jbsa
 
 KEY = jax.random.key(0)
 N, SIZE = 12, 40
+pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
 def generation(algorithm, state, index):
     ask_key, tell_key = jax.random.split(jax.random.fold_in(KEY, index))
-    population, _, state = algorithm.ask(ask_key, state)
+    population, _, state = jax.jit(algorithm.ask)(ask_key, state)
     fitness = np.asarray(population) @ 2 ** np.arange(N)
-    state, _ = algorithm.tell(tell_key, state, population, fitness)
+    state, _ = jax.jit(algorithm.tell)(tell_key, state, population, fitness)
     members, values = map(np.asarray, state.search.edges.masks(N))
     population = np.asarray(population)
     matches = ((population[None] == values[:, None]) | ~members[:, None]).all(2).sum(1)

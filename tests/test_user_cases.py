@@ -185,6 +185,29 @@ def test_new_keys_and_data_trace_nothing_again():
     assert len(traces) == 1
 
 
+def test_a_changed_variable_is_not_answered_from_the_cache():
+    weights, settings, sign, traces = np.array([1.0, -1.0]), {"offset": 0}, 1, 0
+
+    def helper(x):
+        return x @ weights + settings["offset"]
+
+    def fun(x):
+        nonlocal traces
+        traces += 1
+        return sign * helper(x)
+
+    def best():
+        return jbsa.run(jax.random.key(0), jbsa.mixing_bsa(2), fun, 1)[0].best_value
+
+    assert (best(), best(), traces) == (1, 1, 1)
+    weights[1], sign = -5, -1
+    assert best() == 5
+    settings["offset"] = 2
+    assert best() == 3
+    helper = jnp.sum  # noqa: F811
+    assert best() == 0
+
+
 @every_method
 def test_each_stop_is_named(method):
     calls = itertools.count(1)

@@ -19,7 +19,8 @@ class State(NamedTuple):
     Attributes:
         best_x: The best point evaluated so far.
         best_value: Its value; -inf until a valid point is seen.
-        best_score: That value and its violation in the exact form of `jbsa.core.scores`.
+        sign: -1 if a driver is minimising, so that the algorithm is told the negated values; otherwise 1.
+        best_score: The told value and its violation in the exact form of `jbsa.core.scores`.
         evaluations: The number of rows evaluated.
         invalid: How many of them were NaN or infinite.
         improved_at: `evaluations` when the best point last changed.
@@ -30,6 +31,7 @@ class State(NamedTuple):
 
     best_x: Array
     best_value: Array
+    sign: Array
     best_score: Array
     evaluations: Array
     invalid: Array
@@ -71,6 +73,7 @@ class Algorithm:
         return State(
             best_x=jnp.zeros(self.n, bool),
             best_value=jnp.full((), -jnp.inf, jnp.result_type(float)),
+            sign=zero + 1,
             best_score=jnp.asarray(scores.INVALID),
             evaluations=zero,
             invalid=zero,
@@ -123,7 +126,7 @@ class Algorithm:
         evaluations = state.evaluations + info.evaluated
         state = state._replace(
             best_x=jnp.where(info.improved, population[leader], state.best_x),
-            best_value=scores.decode(best_score, jnp.result_type(float)),
+            best_value=state.sign * scores.decode(best_score, jnp.result_type(float)),
             best_score=best_score,
             evaluations=evaluations,
             invalid=state.invalid + info.invalid,

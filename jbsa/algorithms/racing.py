@@ -14,6 +14,7 @@ from jbsa.core.pytrees import pytree, select, when
 
 _SLOTS = 8
 _RACE_SHARE = 0.2
+_RACE_ROWS = 6  # small and frequent races keep the recommendation close behind the search
 _ENOUGH = 48  # evaluations after which a rival that has not won gives up its slot
 _CHOOSING, _REPORTING = range(2)
 
@@ -27,9 +28,10 @@ class Pool(NamedTuple):
 
     x: Array
     first: Array  # scores; invalid for a free slot
-    tests: Array  # (slots, 2), as are the next two
+    tests: Array  # (slots, 2), as are the next three
     total: Array
     squares: Array
+    failures: Array  # repeats that were invalid, or broke more constraints than the first value
 
 
 class Race(NamedTuple):
@@ -37,6 +39,7 @@ class Race(NamedTuple):
     pool: Pool
     unit: Array
     champion: Array
+    mark: Array  # the score at the last improvement that luck cannot explain
     raced: Array  # evaluations
     racing: Array
     slots: Array  # of the pending rows
@@ -57,9 +60,11 @@ class Racing(Algorithm):
         return self.inner.usual_rows
 
     def start(self, key: Array) -> Race:
-        zero, sums = jnp.int32(0), jnp.zeros((3, _SLOTS, 2), jnp.float32)
+        zero, sums = jnp.int32(0), jnp.zeros((4, _SLOTS, 2), jnp.float32)
         pool = Pool(jnp.zeros((_SLOTS, self.n), bool), jnp.tile(scores.INVALID, (_SLOTS, 1)), *sums)
-        return Race(self.inner.init(key), pool, zero, zero, zero, zero > 0, jnp.zeros(self.batch_size, jnp.int32))
+        return Race(
+            self.inner.init(key), pool, zero, zero, pool.first[0], zero, zero > 0, jnp.zeros(self.batch_size, jnp.int32)
+        )
 
     def propose(self, key: Array, state: State) -> tuple[Array, Array, Race]:
         race, rows = state.search, jnp.arange(self.batch_size)
@@ -68,9 +73,9 @@ class Racing(Algorithm):
         leader = lower.argmax()
         # The least tested of the candidates that may yet be best go first.
         open_case = upper >= jnp.minimum((lower[leader] + upper[leader]) / 2, upper[leader])
-        queue = jnp.argsort(jnp.where(open_case, race.pool.tests[:, _CHOOSING], jnp.inf))
+        queue = jnp.argsort(jnp.where(open_case, (race.pool.tests + race.pool.failures)[:, _CHOOSING], jnp.inf))
         slots = jnp.where(_is_reporting(rows), leader, queue[(rows - 1 - rows // 3) % open_case.sum()])
-        repeats = race.pool.x[slots], rows < 24, race.inner
+        repeats = race.pool.x[slots], rows < _RACE_ROWS, race.inner
         population, active, inner = when(~racing, lambda: self.inner.ask(key, race.inner), repeats)
         return population, active, race._replace(inner=inner, racing=racing, slots=slots.astype(jnp.int32))
 
@@ -82,7 +87,7 @@ class Racing(Algorithm):
             return self.inner.tell_scores(key, race.inner._replace(active=state.active), population, told)[0]
 
         # A warm start may have taken the place of a repeat.
-        repeated = race.racing & (population == race.pool.x[race.slots]).all(1)
+        repeated = race.racing & state.active & (population == race.pool.x[race.slots]).all(1)
         race = race._replace(
             inner=when(~race.racing, search, race.inner), raced=race.raced + race.racing * info.evaluated
         )
@@ -91,11 +96,14 @@ class Racing(Algorithm):
         count, total, first = (part[race.champion] for part in (race.pool.tests, race.pool.total, race.pool.first))
         best_x = race.pool.x[race.champion]
         best_score = scores.shifted(first, total[_REPORTING] / jnp.maximum(count[_REPORTING], 1), race.unit)
-        improved = (best_x != state.best_x).any() | (scores.is_valid(best_score) & ~scores.is_valid(state.best_score))
+        # Equal rivals displace each other by luck for ever, which must not keep a run from running out of patience.
+        margin = 3 * jnp.sqrt(_variance(race.pool) / jnp.maximum(count[_REPORTING], 1))
+        improved = scores.beats(scores.shifted(best_score, -margin, race.unit), race.mark)
+        race = race._replace(mark=jnp.where(improved, best_score, race.mark))
         state = counted._replace(
             best_x=best_x,
             best_score=best_score,
-            best_value=scores.decode(best_score, jnp.result_type(float)),
+            best_value=state.sign * scores.decode(best_score, jnp.result_type(float)),
             improved_at=jnp.where(improved, counted.evaluations, state.improved_at),
             active=jnp.zeros_like(state.active),
             search=race._replace(inner=race.inner._replace(best_x=best_x, best_score=best_score)),
@@ -107,7 +115,7 @@ class Racing(Algorithm):
 
     def standard_error(self, state: State) -> float:
         race = state.search
-        count, total, squares = (np.asarray(part, float)[int(race.champion)] for part in race.pool[2:])
+        count, total, squares = (np.asarray(part, float)[int(race.champion)] for part in race.pool[2:5])
         if count[_REPORTING] < 1 or count.sum() < 2:
             return math.inf
         variance = max(squares.sum() - total.sum() ** 2 / count.sum(), 0) / (count.sum() - 1)
@@ -145,25 +153,31 @@ def _is_reporting(rows: Array) -> Array:
     return rows % 3 == 0
 
 
+def _variance(pool: Pool) -> Array:
+    """Of the noise, pooled over the candidates."""
+    scatter = pool.squares - pool.total**2 / jnp.maximum(pool.tests, 1)
+    return jnp.maximum(scatter.sum(), 0) / jnp.maximum(jnp.maximum(pool.tests - 1, 0).sum(), 1)
+
+
 def _intervals(race: Race) -> tuple[Array, Array]:
     """Two standard errors either side of each candidate's mean, relative to the champion's first value."""
-    pool = race.pool
-    count, total, squares = (part[:, _CHOOSING] for part in pool[2:])
-    mean = total / jnp.maximum(count, 1)
-    variance = jnp.maximum((squares - total * mean).sum(), 0) / jnp.maximum(jnp.maximum(count - 1, 0).sum(), 1)
+    pool, count = race.pool, race.pool.tests[:, _CHOOSING]
+    mean = pool.total[:, _CHOOSING] / jnp.maximum(count, 1)
     centre = scores.difference(pool.first, pool.first[race.champion], race.unit) + mean
-    radius = jnp.where(count > 0, 2 * jnp.sqrt(variance / jnp.maximum(count, 1)), 1e30)
+    centre = jnp.where(pool.failures.sum(1) > pool.tests.sum(1), -1e30, centre)
+    # An untested candidate has only the value that it was picked for, which counts as half of one.
+    radius = 2 * jnp.sqrt(_variance(pool) / jnp.maximum(count, 0.5))
     taken = scores.is_valid(pool.first)
     return jnp.where(taken, centre - radius, -jnp.inf), jnp.where(taken, centre + radius, -jnp.inf)
 
 
 def _tally(race: Race, told: Array, repeated: Array) -> Race:
-    pool, valid = race.pool, repeated & scores.is_valid(told)
-    change = jnp.where(valid, scores.difference(told, pool.first[race.slots], race.unit), 0)
+    pool, first = race.pool, race.pool.first[race.slots]
+    valid = repeated & (told[:, 0] >= first[:, 0]) & scores.is_valid(told)
+    change = jnp.where(valid, scores.difference(told, first, race.unit), 0)
     at = race.slots, _is_reporting(jnp.arange(len(told))).astype(jnp.int32)
-    sums = (
-        part.at[at].add(new) for part, new in zip(pool[2:], (valid * jnp.float32(1), change, change**2), strict=True)
-    )
+    additions = valid, change, change**2, repeated & ~valid
+    sums = (part.at[at].add(new.astype(jnp.float32)) for part, new in zip(pool[2:], additions, strict=True))
     race = race._replace(pool=Pool(pool.x, pool.first, *sums))
     reported = race.pool.tests[:, _REPORTING] > 0
     leader = jnp.where(reported, _intervals(race)[0], -jnp.inf).argmax().astype(jnp.int32)
@@ -178,7 +192,7 @@ def _nominate(race: Race, population: Array, told: Array) -> Race:
     x, score, champion = population[best], told[best], pool.first[race.champion]
     lower, upper = _intervals(race)
     tested = pool.tests[:, _CHOOSING]
-    worth = jnp.where(tested > 0, upper, scores.difference(pool.first, champion, race.unit))
+    worth = jnp.where(tested > 0, upper, (lower + upper) / 2)
     worth = (
         jnp.where(taken & (tested < _ENOUGH), worth, -jnp.inf)
         .at[race.champion]
@@ -187,7 +201,7 @@ def _nominate(race: Race, population: Array, told: Array) -> Race:
         .set(jnp.inf)
     )
     slot, value = worth.argmin(), scores.difference(score, champion, race.unit)
-    bar = jnp.maximum(worth[slot], jnp.where(tested[race.champion] > 0, lower[race.champion], 0))
+    bar = jnp.maximum(worth[slot], lower[race.champion])
     enters = scores.is_valid(score) & (score[0] == champion[0]) & (value > bar)
     entered = Pool(pool.x.at[slot].set(x), pool.first.at[slot].set(score), *(part.at[slot].set(0) for part in pool[2:]))
     race = race._replace(pool=select(enters, entered, pool))

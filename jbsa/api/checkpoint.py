@@ -1,10 +1,12 @@
 """Runs on disk: one .npz file of plain arrays and a JSON header, replaced atomically."""
 
 import dataclasses
+import glob
 import hashlib
 import json
 import os
-import tempfile
+import secrets
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -48,15 +50,19 @@ def fingerprint(value: Any) -> str:
 def write(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
     """Whenever the process dies, the file holds either all of the old contents or all of the new."""
     text = np.array(json.dumps({"format": "jbsa checkpoint", "version": VERSION, **header}))
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
+    for left_by_a_kill in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
+        left_by_a_kill.unlink(missing_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft")
     try:
-        with os.fdopen(handle, "wb") as file:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             np.savez_compressed(file, allow_pickle=False, header=text, **arrays)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def read(path: Path) -> tuple[dict[str, Any], Arrays]:

@@ -14,19 +14,25 @@ from jbsa.core import checks
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
+class Single(float):
+    """A value that came as a float32."""
+
+
 def real_scalar(name: str, value: Any) -> int | float:
     """Any real scalar as a Python number: an int if its type is integral, else a float."""
     if isinstance(value, numbers.Integral):
         if abs(int(value)) >= 2**63:
             raise OverflowError(f"{name} gave an integer of 2**63 or more, which cannot be kept exact; use a float")
         return int(value)
+    if isinstance(value, np.float32):
+        return Single(value)
     if isinstance(value, numbers.Real | decimal.Decimal):
         return float(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biu" and not jnp.issubdtype(array.dtype, jnp.floating):
         raise TypeError(f"{name} must return real numbers, not {value!r:.80}")
     checks.returned_shape(name, array.shape, ())
-    return real_scalar(name, array.item())
+    return real_scalar(name, array[()] if array.dtype == np.float32 else array.item())
 
 
 def real_vector(name: str, values: Any, size: int, verb: str = "return") -> list[int | float]:

@@ -11,7 +11,9 @@ from jax import Array
 
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.algorithms.racing import Racing
+from jbsa.api.host_objective import Single
 from jbsa.api.runs import Run
+from jbsa.api.settings import rounded_target
 from jbsa.core import scores
 from jbsa.drivers.limited import Limits, Stop, Trail, ask_within, tell_within, typed
 
@@ -39,6 +41,8 @@ def tell(
     told = np.tile(scores.INVALID, (len(question.population), 1))
     told[np.asarray(question.state.active)] = scores.encode_host(values, violations)
     told = scores.oriented(told, sense)
+    if values and all(isinstance(value, Single) for value in values):
+        limits = limits._replace(target=rounded_target(limits.target, np.float32))
     state, stop = _tell(run.key, run.algorithm, limits, question.state, question.population, told)
     trail = Trail(np.asarray(state.evaluations)[None], np.asarray(state.best_score)[None])
     fractional = isinstance(run.algorithm, Racing) or any(

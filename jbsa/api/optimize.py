@@ -139,7 +139,7 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
                 checkpoint, identity | {"problem": fingerprint(fun) if isinstance(fun, Problem) else None}
             )
         loaded = store and store.load(algorithm)
-        runs = [with_stop(run, limits) for run in loaded] if loaded else start_runs(key, algorithm, count)
+        runs = [with_stop(run, limits) for run in loaded] if loaded else start_runs(key, algorithm, sense, count)
         report = Reporter(sense, num_seeds is not None, target is not None, jnp.asarray if jit else np.array)
         total = max_evaluations and count * max_evaluations
         with mapper_of(workers) as mapper, progress_bar(progress, total, "evaluations") as bar:

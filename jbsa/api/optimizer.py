@@ -60,7 +60,7 @@ class Optimizer:
         name = method if isinstance(method, str) else None
         options = {"n": n, "sense": sense, "method": name, "num_ones": num_ones, "noisy": noisy, **stops}
         self._options = jax.tree.map(lambda value: value.item() if hasattr(value, "item") else value, options)
-        self._run = start_runs(key, algorithm, 1)[0]
+        self._run = start_runs(key, algorithm, sense, 1)[0]
         self._question: Question | None = None
         self._asked = False
 

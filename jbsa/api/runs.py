@@ -48,6 +48,9 @@ class TrailLog:
     last: Trail
     earlier: "TrailLog | None" = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrailLog, (self.whole(),)  # pickling a long list link by link would overflow the stack
+
     def whole(self) -> Trail:
         parts, link = [self.last], self.earlier
         while link is not None:
@@ -57,12 +60,12 @@ class TrailLog:
         return self.last
 
 
-def start_runs(key: Array, algorithm: Algorithm, count: int) -> list[Run]:
+def start_runs(key: Array, algorithm: Algorithm, sense: str, count: int) -> list[Run]:
     """Seed i has the key `fold_in(key, i)`, however many seeds there are."""
     if (needed := 3 * count * state_bytes(algorithm)) > host_bytes():
         raise ValueError(f"num_seeds of {count:,} with n of {algorithm.n:,} needs {needed / 1e9:,.0f} GB of memory")
     keys = np.asarray(_seed_keys(key, np.arange(count, dtype=np.uint32)))
-    states = unstack(_init(algorithm, keys), count)
+    states = unstack(_init(algorithm, keys)._replace(sign=np.full(count, 1 if sense == "max" else -1, np.int32)), count)
     return [Run(data, algorithm, state, TrailLog(_NO_TRAIL)) for data, state in zip(keys, states, strict=True)]
 
 

@@ -85,19 +85,25 @@ def limits_of(
     if unlimited:
         patience = algorithm.default_patience * (1 if target is None else _PATIENCE_WITH_TARGET)
     waiting = MAX_EVALUATIONS if patience is None else min(checks.whole("patience", patience), MAX_EVALUATIONS)
-    goal = _target_score(bound if target is None else target, sense, dtype)
+    goal = rounded_target(_target_score(bound if target is None else target, sense), dtype)
     return Limits(np.int32(budget), goal, np.int32(waiting), np.bool_(unlimited), starts)
 
 
-def _target_score(target: Any, sense: str, dtype: Any) -> np.ndarray:
+def _target_score(target: Any, sense: str) -> np.ndarray:
     if target is None:
         return _UNREACHABLE
     target = checks.real("target", target)
-    if jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize < 8:
-        with np.errstate(over="ignore"):
-            target = float(np.array(target).astype(dtype))  # so that a float32 0.9 reaches a target of 0.9
     if math.isinf(target):
         if (target > 0) == (sense == "max"):
             return _UNREACHABLE
         target = math.copysign(np.finfo(float).max, target)
     return scores.oriented(scores.encode_host([target])[0], sense)
+
+
+def rounded_target(target: np.ndarray, dtype: Any) -> np.ndarray:
+    """The target in the type of the values, so that a float32 0.9 reaches a target of 0.9."""
+    if not scores.is_feasible(target) or not jnp.issubdtype(dtype, jnp.floating) or np.dtype(dtype).itemsize == 8:
+        return target
+    with np.errstate(over="ignore"):
+        rounded = float(scores.decode(target, np.float64, np).astype(dtype))
+    return scores.encode_host([rounded])[0] if math.isfinite(rounded) else target

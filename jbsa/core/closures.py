@@ -5,27 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbsa.core.captured import ByIdentity, captured, note_side_effects
+from jbsa.core.checks import is_traced
 from jbsa.core.pytrees import pytree, static
-
-
-class _ByIdentity:
-    """Lets an unhashable object be static."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and other.value is self.value
 
 
 def _hashable(value: Any) -> Any:
     try:
         hash(value)
     except TypeError:
-        return _ByIdentity(value)
+        return ByIdentity(value)
     return value
 
 
@@ -42,6 +31,7 @@ class Closure:
     data: list[Any]
     rest: tuple[Any, ...] = static()
     structure: Any = static()
+    captured: Any = static()
 
     @classmethod
     def of(cls, fun: Any, args: tuple[Any, ...] = ()) -> "Closure":
@@ -50,12 +40,17 @@ class Closure:
             data=[leaf if _is_data(leaf) else None for leaf in leaves],
             rest=tuple(None if _is_data(leaf) else _hashable(leaf) for leaf in leaves),
             structure=structure,
+            captured=captured([leaf for leaf in leaves if not _is_data(leaf)]),
         )
 
     def unwrap(self) -> tuple[Any, tuple[Any, ...]]:
-        rest = (leaf.value if isinstance(leaf, _ByIdentity) else leaf for leaf in self.rest)
+        rest = (leaf.value if isinstance(leaf, ByIdentity) else leaf for leaf in self.rest)
         return self.structure.unflatten([b if a is None else a for a, b in zip(self.data, rest, strict=True)])
 
     def __call__(self, *leading: Any) -> Any:
         fun, args = self.unwrap()
-        return fun(*leading, *args)
+        value = fun(*leading, *args)
+        if is_traced(leading):
+            code = [leaf for leaf in jax.tree.leaves((fun, args)) if not _is_data(leaf)]
+            note_side_effects(code, self.captured)
+        return value

@@ -161,21 +161,22 @@ def objective_of(
         raise TypeError(f"args must be a tuple, such as (data,), not {type(args).__name__}")
     if violation is not None:
         checks.function("violation", violation)
-    if checks.flag("jit", jit):
-        _check_integers(args)
     if checks.flag("noisy", noisy):
         _check_noisy(fun, args, jit)
-    constraints = None if violation is None else Closure.of(violation, args)
+    if isinstance(fun, Problem) and args:
+        raise ValueError("args must be empty for a Problem, which holds its own data")
+    # On the host, a function's arguments are its own business.
+    args = args if checks.flag("jit", jit) else ()
+    _check_integers(args)
+    constraints = Closure.of(violation, args) if violation is not None and (jit or isinstance(fun, Problem)) else None
     if isinstance(fun, Problem):
         if fun.n != n:
             raise ValueError(f"n is {n}, but the problem has {fun.n} variables")
-        if args:
-            raise ValueError("args must be empty for a Problem, which holds its own data")
         sense, partial = fun.sense, jax.tree_util.Partial
         own = partial(_broken_constraints, fun) if constraints is None else partial(_total_violation, fun, constraints)
         constraints = Closure.of(own)
     return Objective(
-        fun=Closure.of(fun, args),
+        fun=Closure.of(fun if jit or isinstance(fun, Problem) else None, args),
         violation=constraints,
         n=n,
         sense=sense,

@@ -106,18 +106,27 @@ def run(
 def _scan(
     key: Array, algorithm: Algorithm, objective: Objective, state: State | None, length: int
 ) -> tuple[State, History]:
+    state = algorithm.init(init_key(key)) if state is None else state
+    # A run that began by minimising a plain function goes on minimising it.
+    own_sign = 1 if objective.sense == "max" else -1
+    sign = jnp.where(state.evaluations > 0, state.sign, own_sign)
+
+    def signed(told: Array, factor: Array) -> Array:
+        return jnp.where(factor > 0, told, scores.oriented(told, "min"))
+
     def best_value(state: State) -> Array:
-        best = scores.oriented(state.best_score, objective.sense)
-        return scores.decode(best, objective.dtype, sense=objective.sense)
+        best = signed(state.best_score, sign)
+        return jnp.where(
+            sign > 0, scores.decode(best, objective.dtype), scores.decode(best, objective.dtype, sense="min")
+        )
 
     def generation(state: State, _: None) -> tuple[State, History]:
         keys = generation_keys(key, state)
         population, active, state = algorithm.ask(keys.ask, state)
         told = objective.scores(population, active, algorithm.usual_rows, keys.evaluate)
-        state = algorithm.tell_scores(keys.tell, state, population, told)[0]
+        state = algorithm.tell_scores(keys.tell, state, population, signed(told, sign * own_sign))[0]
         return state, History(state.evaluations, best_value(state), scores.is_feasible(state.best_score))
 
-    state = algorithm.init(init_key(key)) if state is None else state
-    state = state._replace(best_value=scores.decode(state.best_score, jnp.result_type(float)))
+    state = state._replace(sign=sign, best_value=scores.decode(state.best_score, jnp.result_type(float)))
     state, history = lax.scan(generation, state, length=length)
     return state._replace(best_value=best_value(state)), history

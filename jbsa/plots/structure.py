@@ -66,7 +66,7 @@ def interactions(graph: Hypergraph, *, names: Sequence[Any] | None = None, ax: A
     groups, loners = _arranged(graph)
     ax, text, order = axes(ax), labels(names, graph.n), [variable for ring in [*groups, loners] for variable in ring]
     strengths = graph.interactions[np.ix_(order, order)]
-    image = ax.imshow(np.ma.masked_array(strengths, np.eye(graph.n)), cmap="Blues", vmin=0, interpolation="nearest")
+    image = ax.imshow(np.ma.masked_array(strengths, np.eye(graph.n, dtype=bool)), cmap="Blues", vmin=0, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="interaction", shrink=0.8)
     name_ticks(ax.xaxis, [text[variable] for variable in order], rotation=90)
     name_ticks(ax.yaxis, [text[variable] for variable in order])
