@@ -66,7 +66,6 @@ def test_an_ioh_experiment_counts_our_evaluations_and_varies_the_seed(tmp_path, 
     assert all(run["evals"] < 200 for run in onemax)
 
 
-@pytest.mark.thorough
 def test_the_selector_passes_scikit_learns_checks():
     check_estimator(FeatureSelector(Ridge(), cv=2, max_evaluations=3, method="mixing"))
 

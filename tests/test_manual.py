@@ -20,14 +20,12 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page, "exec"), {"__name__": "example"})
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_are_stored_clean_and_draw_a_picture(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.algorithms import local, seen
+from jbsa.algorithms import local, seen, shares
 from jbsa.algorithms.base import Algorithm, State
-from jbsa.algorithms.learning import EXACT, LearningBSA, LearningSearch, learning_bsa
+from jbsa.algorithms.learning import LearningBSA, LearningSearch, learning_bsa
 from jbsa.algorithms.mixing import MixingBSA, MixingSearch, mixing_bsa
+from jbsa.algorithms.shares import GOOD_MODEL, LEARNING, LOCAL, MIXING
 from jbsa.core import checks, scores
 from jbsa.core.noise import Noise
 from jbsa.core.pytrees import pytree, select, static, when
@@ -19,7 +20,6 @@ from jbsa.hypergraph.bits import WORD
 from jbsa.learning.model import MAX_LEARNED
 from jbsa.learning.surrogate import Hypergraph
 
-LOCAL, MIXING, LEARNING = range(3)
 _LONGEST_IDLE = 2000
 
 
@@ -94,7 +94,9 @@ class AutoBSA(Algorithm):
             return self.mixing.propose(key, state._replace(search=search.mixing))
         # The chains of a good model stand on local optima already, which saves the evaluations of climbing.
         chains = search.learning.chains.T
-        useful = (search.learning.accuracy > 0.8) & (seen.novel(search.seen, chains, jnp.ones(WORD, bool)).sum() >= 22)
+        useful = (search.learning.accuracy > GOOD_MODEL) & (
+            seen.novel(search.seen, chains, jnp.ones(WORD, bool)).sum() >= 22
+        )
         return self.mixing.propose(key, state._replace(search=search.mixing), (chains, useful))
 
     def constrained(self, num_ones: int | tuple[int | None, int | None]) -> Self:
@@ -129,7 +131,7 @@ class AutoBSA(Algorithm):
         if (learning := self.learning) is not None:
             own = state._replace(search=learned)
             learned = when(source == LEARNING, lambda: learning.update(key, own, population, told), learned)
-            wants_chains = (mixing.climbed < mixing.words) & (source == MIXING) & (learned.accuracy > 0.8)
+            wants_chains = (mixing.climbed < mixing.words) & (source == MIXING) & (learned.accuracy > GOOD_MODEL)
             wants_chains &= (mixing.climbed != search.mixing.climbed) | (mixing.words != search.mixing.words)
             learned = select(wants_chains, learned._replace(search_at=jnp.int32(0), fruitless=jnp.int32(0)), learned)
         paid = (source == MIXING) & (count > 0) & (state.improved_at == state.evaluations)
@@ -145,42 +147,14 @@ class AutoBSA(Algorithm):
 
     def _charge(self, search: AutoSearch, evaluations: Array, count: Array) -> Array:
         """Each source earns its share of this generation's evaluations, and the one that spent them pays."""
-        shares = self.shares(search, evaluations)
+        if self.noisy:
+            weights = shares.under_noise(self.learning is not None)
+        else:
+            weights = shares.by_payoff(search.local, search.learning, search.mixing_paid_at > 0.7 * evaluations)
+        weights = weights.astype(jnp.float32).at[LOCAL].multiply(jnp.float32(self.locality))
         cost = jnp.maximum(count, 4) * ~local.in_first_pass(search.local)
-        debts = search.debts + cost * ((jnp.arange(len(shares)) == search.source) - shares / shares.sum())
+        debts = search.debts + cost * ((jnp.arange(len(weights)) == search.source) - weights / weights.sum())
         return jnp.clip(debts, -2 * WORD, 2 * WORD)
-
-    def shares(self, search: AutoSearch, evaluations: Array) -> Array:
-        """The weights of local samples, mixing and uniform samples."""
-        nearby, n = search.local, self.n
-        if self.noisy:  # comparing single values says little, but a model averages the noise away
-            return jnp.array([0.3 * self.locality, 0.05, 1] if self.learning else [self.locality, 0.5], jnp.float32)
-        stall = nearby.stall.astype(jnp.float32) / (n + 10)
-        mixing_pays = search.mixing_paid_at > 0.7 * evaluations
-        # Where no model is to be had, local samples lead until they stall.
-        rugged = jnp.stack(
-            [nearby.rate + 1 / (1 + (stall / 15) ** 2), jnp.minimum(0.02 + (stall / 10) ** 2, 1) + mixing_pays]
-        )
-        learned = search.learning
-        if learned is None:
-            weights = rugged.at[MIXING].add(jnp.minimum(stall, 1) * 8 * local.sparsity(nearby))
-            return weights.at[LOCAL].multiply(self.locality).astype(jnp.float32)
-        rows = WORD * learned.archive.written
-        # A model of a sparse function explains little until, at some tens of samples a variable, it falls into place.
-        awaited = (rows < 1500 + 40 * n) & (learned.accuracy < 0.8)
-        improving = learned.archive.written < 1.4 * learned.progressed_at + 4
-        open_ended = (learned.accuracy < EXACT) & (learned.archive.written < len(learned.archive.x))
-        misleading = (learned.accuracy > 0.98) & (learned.fruitless > 6)
-        hopeful = (awaited | improving) & open_ended & ~misleading
-        uniform = jnp.where(open_ended, jnp.where(learned.accuracy < 0.8, 0.25, 0.1), 0.01)
-        # While a model is hoped for, local samples lead only long enough to serve a small budget.
-        modest = jnp.minimum(0.03 + nearby.rate / 4, jnp.where(nearby.spent < 1.8 * n + 40, 4, 0.1))
-        sparse = jnp.where(
-            hopeful, jnp.stack([modest, 0.01 + mixing_pays, 1]), jnp.stack([rugged[LOCAL] / 3 + 0.03, 1, uniform])
-        )
-        belief = local.sparsity(nearby)
-        weights = belief * sparse + (1 - belief) * jnp.append(rugged, uniform * jnp.minimum(0.2 + stall / 5, 1))
-        return weights.at[LOCAL].multiply(self.locality).astype(jnp.float32)
 
     def converged(self, state: State) -> Array:
         """Whether every point has been seen, or nothing new comes any more."""

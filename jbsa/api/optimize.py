@@ -131,13 +131,9 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         )
         store = None
         if checkpoint is not None:
-            identity = identity_of(algorithm, sense, key, limits) | {
-                "num_seeds": count,
-                "violation": violation is not None,
-            }
-            store = Checkpoint(
-                checkpoint, identity | {"problem": fingerprint(fun) if isinstance(fun, Problem) else None}
-            )
+            data = fingerprint(fun) if isinstance(fun, Problem) else None
+            call = {"num_seeds": count, "violation": violation is not None, "problem": data}
+            store = Checkpoint(checkpoint, identity_of(algorithm, sense, key, limits) | call)
         loaded = store and store.load(algorithm)
         runs = [with_stop(run, limits) for run in loaded] if loaded else start_runs(key, algorithm, sense, count)
         report = Reporter(sense, num_seeds is not None, target is not None, jnp.asarray if jit else np.array)

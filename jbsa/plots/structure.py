@@ -26,11 +26,11 @@ def hypergraph(graph: Hypergraph, *, names: Sequence[Any] | None = None, ax: Any
     groups, loners = _arranged(graph)
     ax, text, rings = axes(ax), labels(names, graph.n), groups + [loners] * bool(loners)
     columns, places = int(np.ceil(np.sqrt(len(rings)))), np.zeros((graph.n, 2))
-    colours = np.full(graph.n, "0.6", object)
+    colours, pitch = np.full(graph.n, "0.6", object), 3 + 0.2 * min(max(map(len, text)), 15)
     for k, ring in enumerate(rings):
-        angles = np.pi / 2 - 2 * np.pi * np.arange(len(ring)) / len(ring)
+        angles = np.pi / 2 - 2 * np.pi * (np.arange(len(ring)) + 0.2) / len(ring)  # tilted, so that names interleave
         outward = np.c_[np.cos(angles), np.sin(angles)]
-        places[ring] = 3.4 * np.array([k % columns, -(k // columns)]) + outward
+        places[ring] = np.array([pitch * (k % columns), -3.4 * (k // columns)]) + outward
         colours[ring] = f"C{k % 10}" if k < len(groups) else "0.6"
         for variable, direction in zip(ring, outward, strict=True) if graph.n <= _MOST_NAMES else ():
             ax.annotate(
@@ -66,7 +66,9 @@ def interactions(graph: Hypergraph, *, names: Sequence[Any] | None = None, ax: A
     groups, loners = _arranged(graph)
     ax, text, order = axes(ax), labels(names, graph.n), [variable for ring in [*groups, loners] for variable in ring]
     strengths = graph.interactions[np.ix_(order, order)]
-    image = ax.imshow(np.ma.masked_array(strengths, np.eye(graph.n, dtype=bool)), cmap="Blues", vmin=0, interpolation="nearest")
+    image = ax.imshow(
+        np.ma.masked_array(strengths, np.eye(graph.n, dtype=bool)), cmap="Blues", vmin=0, interpolation="nearest"
+    )
     ax.figure.colorbar(image, ax=ax, label="interaction", shrink=0.8)
     name_ticks(ax.xaxis, [text[variable] for variable in order], rotation=90)
     name_ticks(ax.yaxis, [text[variable] for variable in order])
