@@ -79,7 +79,7 @@ def clause_landscape(
         terms=layout.tiled(clauses.astype(np.int32), len(hard)),
         details=[layout.tiled(part) for part in details],
         num_clauses=len(hard),
-        count_type=narrowest(lengths.max(initial=0)),
+        count_type=narrowest(int(lengths.max(initial=0))),
         literals=(jnp.asarray(variables.astype(np.int32)), jnp.asarray(signs), jnp.asarray(clauses.astype(np.int32))),
         penalties=penalties,
     )

@@ -136,7 +136,8 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
             store = Checkpoint(checkpoint, identity_of(algorithm, sense, key, limits) | call)
         loaded = store and store.load(algorithm)
         runs = [with_stop(run, limits) for run in loaded] if loaded else start_runs(key, algorithm, sense, count)
-        report = Reporter(sense, num_seeds is not None, target is not None, jnp.asarray if jit else np.array)
+        as_array: Any = jnp.asarray if jit else np.array
+        report = Reporter(sense, num_seeds is not None, target is not None, as_array)
         total = max_evaluations and count * max_evaluations
         with mapper_of(workers) as mapper, progress_bar(progress, total, "evaluations") as bar:
             stepper: DeviceStepper | HostStepper
