@@ -5,6 +5,7 @@ import sys
 import zlib
 
 import jax
+import numpy as np
 
 import jbsa
 
@@ -20,7 +21,7 @@ def results():
         calls += [result.x, result.nfev, result.history.best_value]
     calls += jbsa.anneal(jax.random.key(0), jbsa.problems.spin_glass(64), num_chains=131, num_sweeps=20)
     calls.append(jbsa.sample(problem, 30, method="metropolis", num_chains=5, num_draws=3, num_warmup=2).draws)
-    return [zlib.crc32(jax.device_get(array).tobytes()) for array in calls]
+    return [zlib.crc32(np.asarray(array).tobytes()) for array in calls]
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from jbsa.core import checks
 from jbsa.core.noise import Noise
 from jbsa.core.platform import Tuned, edge_chunk
 from jbsa.core.pytrees import pytree, select, static, when
+from jbsa.hypergraph import bits
 from jbsa.hypergraph.bits import WORD
 from jbsa.learning import archive, model, regression
 from jbsa.learning.archive import Archive
@@ -21,7 +22,7 @@ from jbsa.learning.search import search as search_model
 from jbsa.learning.surrogate import Hypergraph, hypergraph_of, knowledge_of
 
 EXACT = 0.9995  # an accuracy past which more samples teach nothing
-_HELD_OUT = np.array([1, 8, 32, 128])  # the uniform generations that test the model and are never fitted
+_HELD_OUT = np.array([1, 8, 32, 128], np.int32)  # the uniform generations that test the model and are never fitted
 _LONGEST_SEARCH = 1500
 
 
@@ -149,8 +150,16 @@ class LearningBSA(Algorithm):
 
 @Tuned
 def _settled(algorithm: LearningBSA, search: LearningSearch) -> tuple[Model, Array]:
-    settled = algorithm._revise(jax.random.key(0), search, rounds=10).model
-    return settled, model.accuracy(settled, search.held_out)
+    """The model and its accuracy, which is measured before the held-out samples join the fit."""
+    held = bits.unpack(search.held_out.x[: len(_HELD_OUT)]), search.held_out.scores[: len(_HELD_OUT)].reshape(-1, 5)
+
+    def settle(search: LearningSearch, last: Array) -> tuple[LearningSearch, Array]:
+        search = search._replace(archive=archive.add(search.archive, *held, last))
+        search = algorithm._revise(jax.random.key(0), search, rounds=10)
+        return search, model.accuracy(search.model, search.held_out)
+
+    search, accuracies = jax.lax.scan(settle, search, jnp.array([False, True]))
+    return search.model, accuracies[0]
 
 
 def learning_bsa(

@@ -13,7 +13,7 @@ from jbsa.core.noise import Noise
 # or by merit. A swap flips ones and zeros in turn. The first kind is the single flip that has waited longest.
 _SINGLE = 0
 _BLIND, _CHEAP, _MERITED = range(3)
-_CHOICE = np.array([_BLIND, _BLIND, _CHEAP, _MERITED, _BLIND, _MERITED, _BLIND, _CHEAP])
+_CHOICE = np.array([_BLIND, _BLIND, _CHEAP, _MERITED, _BLIND, _MERITED, _BLIND, _CHEAP], np.int32)
 _SWAP = np.array([0, 0, 0, 0, 1, 1, 0, 0], bool)
 _MANY = np.array([0, 0, 0, 0, 0, 0, 1, 1], bool)
 _NEVER = -(2**20)

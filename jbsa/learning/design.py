@@ -20,7 +20,7 @@ from jbsa.learning.archive import BLOCK_WORDS, Data
 
 CHUNK = 128  # tables hold a whole number of these
 T = TypeVar("T")
-_PLACES = np.arange(WORD)[:, None]
+_PLACES = np.arange(WORD, dtype=np.int32)[:, None]
 _UNROLLED = 8  # on the CPU, sums written out in a loop vectorise, and are eight times faster than reductions
 
 
