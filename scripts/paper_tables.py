@@ -56,6 +56,9 @@ if __name__ == "__main__":
     parser.add_argument("--tables-only", action="store_true")
     options = parser.parse_args()
     tables(options.methods, options.sizes)
+    print(
+        "\nMixing on hiff_128, median:", cell(evaluations_to_optimum(partial(instance, "hiff_128"), "mixing", BUDGET))
+    )
     if not options.tables_only:
         orders()
         genetic_algorithm(options.sizes)

@@ -22,6 +22,7 @@ if __name__ == "__main__":
                 problem = jbsa.read(folder / file["path"], index=index, sense=file["sense"])
                 # The target only ends the run early; the search does not see it.
                 result = jbsa.solve(problem, target=best, max_seconds=options.seconds, seed=options.seed)
-                gap = "none" if result.success else f"{abs(result.fun - best) / max(abs(best), 1):.2%}"
+                miss = f"{abs(result.fun / best - 1):.2%}" if best else str(result.fun)
+                gap = "none" if result.success else miss
                 found = f"{result.fun:.10g}" + " (infeasible)" * (not result.feasible)
                 print_row(file["path"] + f" no. {index}" * several, best, found, gap, f"{result.seconds:.1f}")
