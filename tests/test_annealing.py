@@ -12,7 +12,9 @@ import jbsa
 from jbsa import problems
 from jbsa.algorithms.enumeration import numbered
 from jbsa.core.platform import forms
+from jbsa.hypergraph import bits
 from jbsa.problems.dense import DenseQuadratic
+from jbsa.problems.quadratic import from_entries
 from jbsa.problems.sparse import SparseQuadratic
 
 KEY, N = jax.random.key(0), 8
@@ -57,6 +59,48 @@ def test_a_fixed_temperature_gives_the_boltzmann_law(kind, form):
     assert stats.chisquare(counts, expected * counts.sum()).pvalue > 1e-4
 
 
+@pytest.mark.parametrize("kind", ["cut", "spin", "binary"])
+def test_packed_chains_make_exactly_the_moves_that_their_losses_allow(kind):
+    rng = np.random.default_rng(0)
+    edges = np.unique(np.sort(rng.integers(40, size=(150, 2)), 1), axis=0)
+    weights, linear = rng.integers(-1, 2, len(edges)), rng.integers(-9, 9, 40) * (kind != "cut")
+    problem, x = from_entries("", kind, 40, edges, weights, linear, sense="min"), rng.random((40, 64)) < 0.5
+
+    def swept(target, allowed):
+        return target.position(
+            target.sweep(target.init(x), lambda first, count: allowed[..., first:, :][..., :count, :])
+        )
+
+    def both():
+        target = problem.target()
+        allowed = jnp.asarray(rng.choice([0, 1, 2, 3, 5, 8, 127], (target.rows, 64)), jnp.int8)
+        planes = jnp.stack([bits.pack((allowed.T >> k) & 1).T for k in range(7)])
+        assert target.packed().chains_a_word == 32
+        return swept(target, allowed), swept(target.packed(), planes)
+
+    with forms("wide"):
+        plain, packed = jax.jit(both)()
+    np.testing.assert_array_equal(plain, packed)
+    assert 0.3 < (plain != x).mean() < 0.9
+
+
+def test_packed_chains_have_the_boltzmann_law_and_do_not_repeat_each_other():
+    problem, count = problems.shuffled(problems.ising(N, RING, [1, -1, 1] * 3, [0, 1, 0, -2] * 2)), 2**15 + 40
+    with forms("wide"):
+        x = np.asarray(jbsa.anneal(KEY, problem, num_chains=count, betas=np.full(60, 0.25))[0])
+    expected = np.exp(-0.25 * np.asarray(problem(EVERY_POINT), float))
+    counts = np.bincount(x @ 2 ** np.arange(N)[::-1], minlength=2**N)
+    assert stats.chisquare(counts, expected / expected.sum() * count).pvalue > 1e-4
+    assert largest_correlation(x[:, 0] ^ x[:, 1] ^ x[:, 4] ^ x[:, 5]) < 6
+
+
+def largest_correlation(series):
+    """Between entries at any distance, in standard errors."""
+    count = len(series)
+    power = abs(np.fft.rfft(series - series.mean(), 2 * count)) ** 2
+    return abs(np.fft.irfft(power)[1:count] / series.var() / np.sqrt(np.arange(count - 1, 0, -1))).max()
+
+
 def test_chains_are_independent(form):
     problem = problems.spin_glass(64)
     anneal = jax.jit(lambda keys: jax.lax.map(lambda key: jbsa.anneal(key, problem, betas=np.full(20, 0.4))[1], keys))
@@ -68,10 +112,7 @@ def test_chains_are_independent(form):
 def test_no_chain_repeats_another_at_any_distance(count):
     problem = problems.maxcut(N, RING, np.linspace(-1, 1, len(RING)))
     x = np.asarray(jbsa.anneal(KEY, problem, num_chains=count, betas=np.ones(60))[0])
-    cut = x[:, 0] ^ x[:, 1] ^ x[:, 4] ^ x[:, 5]
-    power = abs(np.fft.rfft(cut - cut.mean(), 2 * count)) ** 2
-    correlations = np.fft.irfft(power)[1:count] / cut.var() / np.sqrt(np.arange(count - 1, 0, -1))
-    assert abs(correlations).max() < 6
+    assert largest_correlation(x[:, 0] ^ x[:, 1] ^ x[:, 4] ^ x[:, 5]) < 6
 
 
 def test_a_hub_overflows_no_accumulator(form):

@@ -8,7 +8,8 @@ import pytest
 import scipy.stats
 
 from jbsa import chains
-from jbsa.chains.acceptance import gain, resample
+from jbsa.engine.particles import resample
+from jbsa.engine.ratios import gain
 from jbsa.problems import maxsat
 
 KEY = jax.random.key(0)

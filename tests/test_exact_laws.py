@@ -10,9 +10,11 @@ from scipy import special, stats
 
 import jbsa
 from jbsa import problems
-from jbsa.annealing import rules
+from jbsa.core import compiled
 from jbsa.core.noise import Noise
-from jbsa.sampling import gradient, sweeps
+from jbsa.engine import rules, target
+from jbsa.engine.ladder import Ladder
+from jbsa.sampling import gradient, guide, sweeps
 from jbsa.sampling.base import Beta
 from jbsa.sampling.metropolis import Metropolis
 
@@ -20,10 +22,12 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 KEY, CHAINS, RNG = jax.random.key(0), 4000, np.random.default_rng(0)
 BITS, SPACE = jbsa.Space(6), jbsa.Space([3, 2, 4, 1, 3])
 TERMS = [(v, RNG.normal(size=SPACE.sizes[v])) for v in ([2, 0], [1, 2, 4], [4], [3, 0], [0, 4])]
+HARD, SOFT = [[1, 2], [-1, -2], [3, 4, 5]], [[3, 1], [-3], [4, -6]]  # no single flip joins 10 to 01
 PROBLEMS = {
     "graph": problems.ising(6, [(0, 1), (1, 2), (2, 0), (3, 4), (4, 5)], [1, -1, 2, 1, 1], [0, 1, 0, 0, -1, 0]),
     "matrix": problems.qubo(RNG.normal(size=(6, 6))),
     "clauses": problems.maxsat(6, [[1, 2], [-1, 3, -4], [4, 5, 6], [-6], [-2, -5]], [1, 2, 3, 1, 2]),
+    "hard clauses": problems.shuffled(problems.maxsat(6, HARD + SOFT, [0, 0, 0, 2, 3, 1], np.arange(6) < 3)),
     "tables": problems.shuffled(problems.hyperedge_sum(6, [(v, RNG.normal(size=8)) for v in ([0, 1, 2], [2, 4, 5])])),
     "categories": problems.hyperedge_sum(SPACE, TERMS, sense="min"),
 }
@@ -36,6 +40,28 @@ def machine(x):
     return jax.nn.softplus(x @ WEIGHTS).sum() - x.sum() / 2 + jnp.sin(np.pi * x[0]) / 2
 
 
+def table(x):
+    """A black box over `SPACE`."""
+    return PROBLEMS["categories"](x)
+
+
+def wrong_guide():
+    edges, values = np.array([[0, 2], [2, 4], [4, 5], [0, 1]]), np.array([[1, 3], [0, 2], [1, 0], [0, 1]])
+    fields = {"weights": np.array([1.5, -2.0, 1.0, 1.0]), "errors": np.zeros(4), "offset": 0.0, "accuracy": 0.0}
+    return jbsa.Hypergraph(n=5, _space=SPACE, sense="max", edges=edges, _spans=np.stack([values] * 2, 2), **fields)
+
+
+@pytest.fixture
+def fresh_programs():
+    """Programs that were compiled from patched code must neither meet the real ones nor outlive the test."""
+    kept = compiled._SMALL, compiled._LARGE
+    for programs in kept:
+        programs.cache_clear()
+    yield
+    for programs in kept:
+        programs.cache_clear()
+
+
 def every_point(space):
     return np.array(list(itertools.product(*map(range, space.sizes))), space.dtype)
 
@@ -45,6 +71,8 @@ def law_of(fun, space, beta, clamp=None, num_ones=None):
     logs = beta * getattr(fun, "sign", 1) * np.asarray(jax.jit(jax.vmap(fun))(x), float)
     for variable, value in (clamp or {}).items():
         logs[x[:, variable] != value] = -np.inf
+    if isinstance(fun, jbsa.Problem):
+        logs[np.asarray(fun.violation(x)) > 0] = -np.inf
     if num_ones is not None:
         logs[~np.isin(x.sum(1), num_ones)] = -np.inf
     return special.softmax(logs)
@@ -65,7 +93,7 @@ def keeps_and_reaches(fun, space, method, beta=0.5, steps=30, **restriction):
     stepped = jbsa.sample(fun, n, x0=exact, num_warmup=0, thin=4, **options)
     np.testing.assert_allclose(stepped.values[:, 0], jax.jit(jax.vmap(fun))(stepped.draws[:, 0]), atol=1e-5)
     assert (stepped.draws[:, 0] != exact).any(1).mean() > 0.2
-    reached = jbsa.sample(fun, n, x0=np.zeros(space.n, int), num_warmup=0, thin=steps, **options)
+    reached = jbsa.sample(fun, n, x0=every_point(space)[(law > 0).argmax()], num_warmup=0, thin=steps, **options)
     return fits(stepped.draws, space, law), fits(reached.draws, space, law)
 
 
@@ -78,7 +106,53 @@ def test_sweeps_are_exact(kind, clamp):
     assert keeps_and_reaches(problem, problem.space or BITS, "sweeps", clamp=clamp) == (True, True)
 
 
-def test_sweeps_mix_where_metropolis_would_cycle(monkeypatch):
+def test_sweeps_keep_hard_clauses_and_plain_moves_get_around_them():
+    assert keeps_and_reaches(PROBLEMS["hard clauses"], BITS, "sweeps", steps=300) == (True, True)
+
+
+@pytest.mark.parametrize("method", ["guided", "tempering"])
+def test_guided_walks_and_ladders_are_exact_on_categories_with_a_clamp(method):
+    fun, method = (PROBLEMS["categories"], method) if method == "tempering" else (table, wrong_guide())
+    kept, reached = keeps_and_reaches(fun, SPACE, method, 1.0, 40, clamp={1: 1})
+    assert reached
+    assert kept or method == "tempering"  # its hot rungs start from the cold law
+
+
+def test_a_guided_walk_is_reversible_only_with_its_way_back(monkeypatch):
+    graph = wrong_guide()
+    own, law = guide.guide_of(graph, SPACE, None, 2.0), law_of(graph, SPACE, 2.0)
+    points = every_point(SPACE)
+    x = points[np.random.default_rng(1).choice(len(law), 25 * CHAINS, p=law)]
+
+    def is_balanced():
+        """In a reversible walk from the model's own law, as many chains go from one point to another as come back."""
+        ends, hastings = jax.jit(lambda: own.walk(KEY, x, 3))()
+        np.testing.assert_allclose(hastings, 2 * (graph(x) - graph(np.asarray(ends))), atol=1e-4)
+        flows = np.zeros((len(law),) * 2)
+        np.add.at(flows, tuple(np.ravel_multi_index(np.asarray(rows).T, SPACE.sizes) for rows in (x, ends)), 1)
+        both = np.triu(flows + flows.T, 1) > 20
+        return stats.chi2.sf(((flows - flows.T)[both] ** 2 / (flows + flows.T)[both]).sum(), both.sum()) > 1e-6
+
+    assert is_balanced()
+    monkeypatch.setattr(guide, "there_and_back", lambda offset, reach, sweep: offset + sweep)
+    assert not is_balanced()
+
+
+@pytest.mark.parametrize("method", ["metropolis", "guided", "sweeps", "tempering"])
+def test_each_kernel_fails_without_its_correction(method, monkeypatch, fresh_programs):
+    """Sweeps and plain moves that take every offer, walks with no Hastings term, and ladders that always exchange."""
+    fun, walk = PROBLEMS["categories"], guide.Guide.walk
+    if method == "guided":
+        fun, method = table, wrong_guide()
+        monkeypatch.setattr(guide.Guide, "walk", lambda *args: (walk(*args)[0], jnp.zeros(CHAINS, jnp.float32)))
+    elif method == "tempering":
+        monkeypatch.setattr(Ladder, "losses", lambda ladder, chains: 0 * ladder.betas[1:])
+    else:
+        monkeypatch.setattr(target, "is_allowed", lambda loss, allowed: (loss < jnp.inf) & (abs(allowed) > 0.5))
+    assert not keeps_and_reaches(fun, SPACE, method, 1.0, 41, clamp={1: 1})[1]
+
+
+def test_sweeps_mix_where_metropolis_would_cycle(monkeypatch, fresh_programs):
     flat = problems.maxcut(6, [(0, 1)], [0])
     assert keeps_and_reaches(flat, BITS, "sweeps") == (True, True)
     monkeypatch.setattr(sweeps, "heat_bath", rules.metropolis)
@@ -90,7 +164,7 @@ def test_gradient_steps_are_exact_though_the_gradient_misleads():
     assert keeps_and_reaches(machine, BITS, "gradient", 1.0, 60, clamp={3: True}) == (True, True)
 
 
-def test_gradient_steps_need_their_hastings_term(monkeypatch):
+def test_gradient_steps_need_their_hastings_term(monkeypatch, fresh_programs):
     monkeypatch.setattr(gradient.Gradient, "hastings", lambda *args: 0.0)
     assert keeps_and_reaches(lambda x: machine(x) + 1, BITS, "gradient", 1.0) == (False, False)
 
@@ -112,9 +186,6 @@ def test_informed_exchanges_keep_the_law_only_with_their_hastings_term():
 
 
 def test_plain_moves_are_exact_on_categories_and_with_a_count_of_ones():
-    def table(x):
-        return PROBLEMS["categories"](x)
-
     assert keeps_and_reaches(table, SPACE, "metropolis", steps=150, clamp={1: 1}) == (True, True)
     assert keeps_and_reaches(machine, BITS, "metropolis", steps=60, clamp={0: True}, num_ones=3) == (True, True)
 

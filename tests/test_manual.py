@@ -13,7 +13,9 @@ import jbsa
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Imports run from left to right only.
-LAYERS = "core hypergraph chains annealing learning sources problems readers algorithms drivers api sampling plots adapters cli"  # noqa: E501
+LAYERS = (
+    "core hypergraph engine chains learning sources problems readers algorithms drivers api sampling plots adapters cli"
+)
 
 
 def examples(page):

@@ -14,6 +14,7 @@ from jbsa.core.lattice import Lattice
 from jbsa.core.noise import Noise
 from jbsa.core.platform import forms
 from jbsa.learning import dense, design, regression, search
+from jbsa.learning.landscape import landscape_of
 from jbsa.learning.terms import Splits, Terms, first_terms, scaling, sign_weights, term_products
 from jbsa.learning.values import levelled
 
@@ -99,11 +100,9 @@ def test_the_search_finds_the_optimum_of_a_model(kind):
     weights = (rng.normal(size=128) * real).astype(np.float32)
 
     def best(terms):
-        landscape = search.landscape_of(
-            LATTICE, SPLITS, terms, sign_weights(scaling(SPLITS, terms), jnp.asarray(weights))
-        )
+        landscape = landscape_of(LATTICE, SPLITS, terms, sign_weights(scaling(SPLITS, terms), jnp.asarray(weights)))
         chains = LATTICE.sample(Noise(KEY), 32)
-        return search.search(KEY, LATTICE, SPLITS, landscape, chains, chains[0], jnp.int32(200))[1][0]
+        return search.search(KEY, LATTICE, SPLITS, landscape, chains, chains[0], jnp.int32(4))[1][0]
 
     with forms(kind):
         np.testing.assert_array_equal(

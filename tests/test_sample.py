@@ -80,6 +80,19 @@ def test_the_default_samples_a_trap():
     np.testing.assert_allclose(samples.marginals, mass @ ones / 5 / mass.sum(), atol=0.05)
 
 
+def test_the_default_learns_a_guide_to_needles_among_categories():
+    def needles(x):
+        """Each block of three scores for its zeros, but more for a pattern that no single change leads to."""
+        blocks = x.reshape(6, 3)
+        return jnp.where((blocks == jnp.array([2, 1, 2])).all(1), 12.0, 3.0 * (blocks == 0).sum(1)).sum()
+
+    samples = jbsa.sample(needles, jbsa.Space([3] * 18), clamp={0: 2})
+    assert (samples.method, samples.mixed) == ("guided", True)
+    np.testing.assert_allclose(
+        samples.marginals[4::3, 1], 1 - (2 + np.e**3) ** 3 / (np.e**12 + (2 + np.e**3) ** 3), atol=0.03
+    )
+
+
 def test_tempering_crosses_a_valley_that_metropolis_does_not():
     table = (20 * abs(2 * STRINGS.sum(1) - 6) + STRINGS[:, 0]).astype(np.int32)
     table[STRINGS.sum(1) % 6 > 0] -= 10

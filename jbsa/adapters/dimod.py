@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from jbsa.algorithms.annealing import default_knots
-from jbsa.annealing.rules import WINDOW, Lazy, Rule, heat_bath, metropolis
 from jbsa.core import checks, platform
 from jbsa.core.extras import require
 from jbsa.drivers.anneal import checked_betas, final_states
+from jbsa.engine.rules import WINDOW, Lazy, Rule, heat_bath, metropolis
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import as_weights
 from jbsa.problems.quadratic import DENSE_SHARE, from_entries

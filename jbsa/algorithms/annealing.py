@@ -1,5 +1,6 @@
 """Longer and longer anneals of a known hypergraph, as an init/ask/tell algorithm."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,14 +8,15 @@ import numpy as np
 from jax import Array, lax
 
 from jbsa.algorithms.base import Algorithm, State, shape_of
-from jbsa.annealing.rules import metropolis
-from jbsa.annealing.schedule import heat_at, log_temperatures, pilots
-from jbsa.annealing.sweep import Sweep, descend, random_points
-from jbsa.chains.starts import Clamp
 from jbsa.core import checks
 from jbsa.core.compiled import compiled
 from jbsa.core.platform import annealing_effort
 from jbsa.core.pytrees import pytree, select, static
+from jbsa.engine.dice import random_points
+from jbsa.engine.rules import metropolis
+from jbsa.engine.schedule import heat_at, log_temperatures, pilots
+from jbsa.engine.starts import Clamp
+from jbsa.engine.sweep import annealing, descend
 from jbsa.problems.base import Problem, with_terms
 
 _LONGEST = 2**22
@@ -49,7 +51,9 @@ class Annealing(Algorithm):
 
     def propose(self, key: Array, state: State) -> tuple[Array, Array, AnnealingSearch]:
         (x, done, length), problem = state.search, lax.stop_gradient(self.problem.on_device())
-        kernel = Sweep(problem.target(rough=True), metropolis, lambda index: heat_at(self.knots, index, length))
+        kernel = annealing(
+            problem.target(rough=True), metropolis, partial(heat_at, self.knots, length), self.num_chains
+        )
         chains = kernel.run(key, kernel.init(x.T, done=done), self.stretch)
         x = lax.cond(
             chains.done >= length, lambda x: descend(problem.target(), x), lambda x: x, kernel.position(chains)

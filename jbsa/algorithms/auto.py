@@ -32,7 +32,7 @@ _MAX_NODES = 4096  # for the dense model
 _WINDOW, _WIDE_WINDOW = 256, 512
 _ENDLESS = 2**31 - 1
 _LONGEST_IDLE = 2000
-_GUESS_STEPS = np.int32(512)
+_GUESS_STRETCHES = np.int32(10)
 
 
 class Rule(Protocol):
@@ -139,13 +139,15 @@ class AutoBSA(Algorithm):
             learner = optima.revise(
                 plan.keys[2], sparse.optima, *shared, known and known.links, *data, log.told, plan.sparse_rounds
             )
-            return Sparse(searched(learner, plan.search_steps, None), plan.sparse.clock, np.True_)
+            return Sparse(searched(learner, plan.search_stretches, None), plan.sparse.clock, np.True_)
 
         revised = when(plan.sparse.due, revise, sparse)
         if known is None or (guess := known.guess) is None:
             return revised
         return when(
-            plan.guessing, lambda: Sparse(searched(sparse.optima, _GUESS_STEPS, guess), sparse.clock, np.True_), revised
+            plan.guessing,
+            lambda: Sparse(searched(sparse.optima, _GUESS_STRETCHES, guess), sparse.clock, np.True_),
+            revised,
         )
 
     def _revised_dense(self, plan: Plan, log: Log, model: Dense, hints: Offers, size: int, rule: Rule | None) -> Dense:

@@ -30,7 +30,7 @@ def algorithm_of(
     if method.n != space.n:
         raise ValueError(f"method was built for {method.n} variables, but n is {space.n}")
     if method.variables != space:
-        if (method.variables.sizes != space.sizes).any() or (method.variables.ordered != space.ordered).any():
+        if not method.variables.has_shape_of(space):
             raise ValueError(f"method was built for {method.variables}, not for {space}")
         method = dataclasses.replace(method, space=None if space.form == "bits" else space)
     if batch_size is not None:

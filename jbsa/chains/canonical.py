@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.chains.acceptance import normalized, resample
 from jbsa.chains.arguments import Temperature, instance, log_function, log_value, schedule_of
 from jbsa.chains.priors import Prior, draw_many, first_population, fit_independent
 from jbsa.core import checks
 from jbsa.core.closures import Closure
 from jbsa.core.pytrees import pytree, static, take
+from jbsa.engine.kernel import Kernel
+from jbsa.engine.particles import normalized, resample
 
 
 class CanonicalState(NamedTuple):
@@ -32,7 +33,7 @@ class CanonicalInfo(NamedTuple):
 
 
 @pytree
-class Canonical:
+class Canonical(Kernel):
     """A population and a prior that evolve together. Each of the paper's five steps is a method."""
 
     prior: Prior

@@ -1,18 +1,22 @@
 """One chain: Metropolis-Hastings (Algorithm 3.1) and the single-chain BEA (Algorithm 2.2)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.chains.acceptance import accepts, cooled, gain
 from jbsa.chains.arguments import Temperature, instance, log_function, log_value, schedule_of
 from jbsa.chains.priors import Prior, first_population, like_draws
 from jbsa.chains.proposals import Proposal, flip, from_prior, propose
 from jbsa.core.closures import Closure
-from jbsa.core.pytrees import pytree, select, take
+from jbsa.core.pytrees import pytree, take
+from jbsa.engine.black_box import BlackBox, Jump
+from jbsa.engine.kernel import Kernel
+from jbsa.engine.ratios import cooled, gain
+from jbsa.engine.rules import metropolis_step
 
 
 class ChainState(NamedTuple):
@@ -33,7 +37,7 @@ class ChainInfo(NamedTuple):
 
 
 @pytree
-class Chain:
+class Chain(Kernel):
     """A kernel that leaves `prior * likelihood ** (1 / temperature)` invariant. Without a prior, it is flat."""
 
     loglikelihood: Callable[[Any], Any]
@@ -59,20 +63,25 @@ class Chain:
         """One step at a given temperature."""
         move, toss = jax.random.split(rng_key)
         position, hastings = propose(self.proposal, move, state.position)
-        new = self._state_at(position, state.step + 1)
-        # The prior and the Hastings term go first, since for draws from the prior they cancel exactly.
-        ratio = gain(new.logprior, state.logprior) + hastings
-        ratio += cooled(gain(new.loglikelihood, state.loglikelihood), temperature)
-        ratio = jnp.where(jnp.isnan(ratio) | (_standing(new) < 2), -jnp.inf, ratio)
-        # At zero density a chain wanders freely, though never out of the prior's support.
-        ratio = jnp.where((_standing(state) < 2) & (_standing(new) >= _standing(state)), 0, ratio)
-        accepted = accepts(toss, ratio)
-        info = ChainInfo(position, jnp.exp(jnp.minimum(ratio, 0)), accepted)
-        return select(accepted, new, state._replace(step=new.step)), info
+        jump = Jump(self._state_at(position, state.step), hastings)
+        target = BlackBox(log_ratio=partial(_log_ratio, temperature))
+        new, accepted = metropolis_step(toss, target, state, jump)
+        info = ChainInfo(position, jnp.exp(-jnp.maximum(target.delta(state, jump), 0)), accepted)
+        return new._replace(step=state.step + 1), info
 
     def _state_at(self, position: Any, step: Array) -> ChainState:
         logprior = 0.0 if self.prior is None else self.prior.logdensity(position)
         return ChainState(position, log_value(logprior), log_value(self.loglikelihood(position)), step)
+
+
+def _log_ratio(temperature: Array, old: ChainState, jump: Jump) -> Array:
+    # The prior and the Hastings term go first, since for draws from the prior they cancel exactly.
+    new = jump.to
+    ratio = gain(new.logprior, old.logprior) + jump.hastings
+    ratio += cooled(gain(new.loglikelihood, old.loglikelihood), temperature)
+    ratio = jnp.where(jnp.isnan(ratio) | (_standing(new) < 2), -jnp.inf, ratio)
+    # At zero density a chain wanders freely, though never out of the prior's support.
+    return jnp.where((_standing(old) < 2) & (_standing(new) >= _standing(old)), 0, ratio)
 
 
 def _standing(state: ChainState) -> Array:

@@ -13,10 +13,11 @@ from jbsa.chains.priors import Prior, first_population
 from jbsa.chains.proposals import Proposal
 from jbsa.core import checks
 from jbsa.core.pytrees import pytree, static, take
+from jbsa.engine.kernel import Kernel
 
 
 @pytree
-class MultiChain:
+class MultiChain(Kernel):
     """Independent chains with one stationary law. Every field of the state has one row a chain."""
 
     chain: Chain

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.chains.acceptance import normalized, resample
 from jbsa.chains.arguments import instance, log_function, log_value, schedule_of
 from jbsa.chains.metropolis import Chain, ChainState
 from jbsa.chains.priors import Prior, first_population
@@ -15,6 +14,8 @@ from jbsa.chains.proposals import Proposal
 from jbsa.core import checks
 from jbsa.core.closures import Closure
 from jbsa.core.pytrees import pytree, static, take
+from jbsa.engine.kernel import Kernel
+from jbsa.engine.particles import FilterInfo, filtered
 
 
 class FilterState(NamedTuple):
@@ -26,15 +27,8 @@ class FilterState(NamedTuple):
     step: Array
 
 
-class FilterInfo(NamedTuple):
-    """The log probability of the new observation given the earlier ones, and the effective size of its weights."""
-
-    log_predictive: Array
-    effective_size: Array
-
-
 @pytree
-class ParticleFilter:
+class ParticleFilter(Kernel):
     """Weigh, resample and move."""
 
     prior: Prior
@@ -53,15 +47,12 @@ class ParticleFilter:
         """Take in one observation."""
         select_key, move_key = jax.random.split(rng_key)
         logs = jax.vmap(lambda particle: self._log(particle, observation))(state.position)
-        predictive = jax.nn.logsumexp(logs) - jnp.log(self.num_particles)
-        weights = normalized(logs)
-        particles = take(state.position, resample(select_key, weights, self.num_particles))
+        particles, info = filtered(select_key, state.position, logs)
         history = None
         if self.proposal is not None:
             history = jax.tree.map(lambda h, o: h.at[state.step].set(o, mode="drop"), state.history, observation)
             particles = self._move(move_key, particles, self.proposal, history, state.step + 1)
-        new = FilterState(particles, state.log_evidence + predictive, history, state.step + 1)
-        return new, FilterInfo(predictive, 1 / (weights**2).sum())
+        return FilterState(particles, state.log_evidence + info.log_predictive, history, state.step + 1), info
 
     def _log(self, particle: Any, observation: Any) -> Array:
         return log_value(self.loglikelihood(particle, observation)).astype(float)

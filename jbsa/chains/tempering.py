@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jbsa.chains.acceptance import accepts, gain
 from jbsa.chains.arguments import leading_axis, reals
 from jbsa.chains.metropolis import Chain, ChainInfo, ChainState, chain_of
 from jbsa.chains.priors import Prior, first_population
 from jbsa.chains.proposals import Proposal
-from jbsa.core.pytrees import pytree, take
+from jbsa.core.pytrees import pytree
+from jbsa.engine.kernel import Kernel
+from jbsa.engine.ladder import Ladder
+from jbsa.engine.ratios import gain
+from jbsa.engine.rules import metropolis_step
 
 
 class TemperingInfo(NamedTuple):
@@ -22,18 +24,8 @@ class TemperingInfo(NamedTuple):
     is_swapped: Array
 
 
-def exchange(key: Array, log_ratios: Array, step: Array) -> tuple[Array, Array]:
-    """The rung that each rung takes its position from, and which neighbours swapped.
-
-    Even and odd pairs take turns, so a position keeps travelling one way until a swap fails.
-    """
-    pairs = jnp.arange(len(log_ratios))
-    swapped = accepts(key, log_ratios) & (pairs % 2 == step % 2)
-    return jnp.arange(len(pairs) + 1) + jnp.pad(swapped, (0, 1)) - jnp.pad(swapped, (1, 0)), swapped
-
-
 @pytree
-class Tempering:
+class Tempering(Kernel):
     """A ladder of chains. Every field of the state has one row a rung."""
 
     chain: Chain
@@ -51,9 +43,9 @@ class Tempering:
         """Move each rung, then offer exchanges."""
         keys = jax.random.split(rng_key, len(self.betas) + 1)
         state, moves = jax.vmap(self.chain.step_at)(keys[1:], state, 1 / self.betas)
-        ratios = (self.betas[:-1] - self.betas[1:]) * gain(state.loglikelihood[1:], state.loglikelihood[:-1])
-        source, swapped = exchange(keys[0], ratios, state.step[0] - 1)
-        return take(state, source), TemperingInfo(moves, swapped)
+        ladder = Ladder(betas=self.betas, rise=lambda upper, lower: gain(upper.loglikelihood, lower.loglikelihood))
+        state, swapped = metropolis_step(keys[0], ladder, state, state.step[0] - 1)
+        return state, TemperingInfo(moves, swapped)
 
 
 def parallel_tempering(

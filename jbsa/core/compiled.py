@@ -45,10 +45,15 @@ _SMALL, _LARGE = functools.lru_cache(160)(_make), functools.lru_cache(12)(_make)
 class Program:
     """Takes positional arguments only. One that holds a user's function is `large`: fewer of those are kept."""
 
-    def __init__(self, fun: Callable[..., Any], static: tuple[int, ...], large: bool, options: Any) -> None:
+    def __init__(
+        self, fun: Callable[..., Any], static: tuple[int, ...], large: bool, options: Any, inline: bool
+    ) -> None:
+        self.inline = inline
         self.fun, self.static, self.options, self._kept = fun, static, options, _LARGE if large else _SMALL
 
     def __call__(self, *args: Any) -> Any:
+        if self.inline and platform.under_trace():
+            return lenient(self.fun)(*args)
         jitted, leaves = self._jitted(args)
         return jitted(*leaves)
 
@@ -66,6 +71,9 @@ class Program:
         return self._kept(self, signature), leaves
 
 
-def compiled(*static: int, large: bool = False, options: Any = QUICK) -> Callable[[Any], Program]:
-    """A decorator. `static` are the places of the arguments that are part of the program."""
-    return lambda fun: Program(fun, static, large, options)
+def compiled(*static: int, large: bool = False, options: Any = QUICK, inline: bool = False) -> Callable[[Any], Program]:
+    """A decorator. `static` are the places of the arguments that are part of the program.
+
+    With `inline`, a call inside a trace is a plain one, so that nothing here holds on to its arguments.
+    """
+    return lambda fun: Program(fun, static, large, options, inline)

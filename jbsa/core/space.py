@@ -78,6 +78,10 @@ class Space:
         """The number of points."""
         return math.prod(int(size) ** int(count) for size, count in zip(*np.unique_counts(self.sizes), strict=True))
 
+    def has_shape_of(self, other: "Space") -> bool:
+        """Whether the two differ at most in their names and labels."""
+        return np.array_equal(self.sizes, other.sizes) and np.array_equal(self.ordered, other.ordered)
+
     def index_of(self, name: Any, what: str = "a variable") -> int:
         """The place of a variable, from its name."""
         if self.form != "dict":

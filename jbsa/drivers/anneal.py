@@ -10,13 +10,14 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jbsa.algorithms.annealing import schedule_of
-from jbsa.annealing.rules import WINDOW, Rule, metropolis
-from jbsa.annealing.schedule import heat_at
-from jbsa.annealing.sweep import Heat, Sweep, descend, random_points
-from jbsa.chains.starts import Clamp, clamp_of, given_starts
 from jbsa.core import checks, devices, platform
 from jbsa.core.compiled import compiled
 from jbsa.core.pytrees import take
+from jbsa.engine.dice import random_points
+from jbsa.engine.rules import WINDOW, Rule, metropolis
+from jbsa.engine.schedule import heat_at
+from jbsa.engine.starts import Clamp, clamp_of, given_starts
+from jbsa.engine.sweep import Heat, annealing, descend
 from jbsa.problems.base import Problem, with_terms
 
 
@@ -139,10 +140,10 @@ def _anneal(
 
         def schedule(index: Array) -> Heat:
             if betas is None:
-                return heat_at(knots, index, length)
+                return heat_at(knots, length, index)
             return Heat(1 / betas.astype(float)[index], (index + 1).astype(jnp.float32) / length)
 
-        kernel = Sweep(problem.target(rough=True), rule, schedule, clamped, (first[0], count))
+        kernel = annealing(problem.target(rough=True), rule, schedule, count, clamped, (first[0], count))
         x = kernel.position(kernel.run(key, kernel.init(x), length))
         return descend(problem.target(), x, clamped) if betas is None else x
 

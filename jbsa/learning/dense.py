@@ -15,7 +15,7 @@ from jax import Array, lax
 from jbsa.core import scores
 from jbsa.core.lattice import Lattice
 from jbsa.core.log import Log
-from jbsa.core.pytrees import like, select
+from jbsa.core.pytrees import like, pytree, select
 from jbsa.learning.terms import dot, whitener
 from jbsa.learning.values import levelled, standardised
 
@@ -27,26 +27,30 @@ _PLAIN_ODDS = 2  # the log prior odds of leaving the values as they are
 _COUNT_WEIGHT = 0.4
 
 
-class Settings(NamedTuple):
-    """Logs of factors on the prior's usual values.
+@pytree
+class Settings:
+    """Logs of factors on the prior's usual values. They are one vector, so that a step on them is one kernel.
 
     Attributes:
         scale, each: Of the weight of every variable in the distance, and of each one.
-        rough: For each ordered variable, the odds of the part of its distance that ignores the order.
         ones: Of the weight of the number of ones, on which every bit may have much the same effect.
         linear, pairs, noise: Variances, over that of the exponential part.
+        rough: For each ordered variable, the odds of the part of its distance that ignores the order.
     """
 
-    scale: Array
-    each: Array
-    rough: Array
-    ones: Array
-    linear: Array
-    pairs: Array
-    noise: Array
+    logs: Array
+    scale = property(lambda self: self.logs[0])
+    ones = property(lambda self: self.logs[1])
+    linear = property(lambda self: self.logs[2])
+    pairs = property(lambda self: self.logs[3])
+    noise = property(lambda self: self.logs[4])
+    each = property(lambda self: self.logs[5::2])
+    rough = property(lambda self: self.logs[6::2])
 
 
-_SPREAD = Settings(scale=1.5, each=0.7, rough=2.0, ones=2.0, linear=2.0, pairs=2.0, noise=3.0)  # type: ignore[arg-type]
+def _prior_spreads(n: int) -> np.ndarray:
+    scale, ones, linear, pairs, noise, each, rough = 1.5, 2, 2, 2, 3, 0.7, 2
+    return np.array([scale, ones, linear, pairs, noise, *[each, rough] * n], np.float32)
 
 
 class Belief(NamedTuple):
@@ -83,8 +87,7 @@ class Posterior(NamedTuple):
 
 
 def first_belief(lattice: Lattice) -> Belief:
-    zero, zeros = jnp.zeros((), jnp.float32), jnp.zeros(lattice.n, jnp.float32)
-    settings = Settings(zero, zeros, zeros, zero, zero, zero, zero)
+    settings = Settings(logs=jnp.zeros_like(_prior_spreads(lattice.n)))
     return Belief(settings, _ADAM.init(settings))
 
 
@@ -209,7 +212,7 @@ def revise(
         used = amplitude > 1e-12
         misfit = dot(alpha * jnp.where(used, 1 / amplitude, 0), alpha.T)
         slope = pull_back((used.sum(dtype=jnp.float32) * dot(known.T, known) - misfit) / 2)[0]
-        slope = jax.tree.map(lambda slope, value, spread: slope + value / spread**2, slope, settings, _SPREAD)
+        slope = Settings(logs=slope.logs + settings.logs / _prior_spreads(lattice.n) ** 2)
         change, moments = _ADAM.update(slope, belief.moments)
         means = dot(matrix, alpha[:, 0]) - noise_of(settings, noisy) * alpha[:, 0]
         record = jnp.where(window.feasible | window.waiting, means, -jnp.inf).max()

@@ -15,16 +15,21 @@ from jbsa.learning.terms import MAX_ORDER, Splits, Terms
 Term = tuple[tuple[int, ...], bool]  # answers, and whether they are a hyperedge with values
 
 
+class Guess(NamedTuple):
+    terms: Terms
+    weights: Any  # of their signs
+
+
 class Knowledge(NamedTuple):
     """Attributes:
     terms: Of two or more splits, to begin with.
     links: Boolean (n, n): the pairs of variables that are expected to interact.
-    guess: Terms and the weights of their signs, whose optimum is worth trying at once; or None.
+    guess: A model whose optimum is worth trying at once; or None.
     """
 
     terms: Terms
     links: Any
-    guess: tuple[Terms, Any] | None
+    guess: Guess | None
 
 
 def knowledge_of(
@@ -32,21 +37,17 @@ def knowledge_of(
 ) -> Knowledge | None:
     if prior is None:
         return None
-    guess: dict[Term, float] = {}
+    guess, terms = None, []
     if isinstance(prior, Hypergraph):
-        if prior.n != space.n:
-            raise ValueError(f"prior has {prior.n} variables, but n is {space.n}")
-        if (prior.space.sizes != space.sizes).any() or (prior.space.ordered != space.ordered).any():
-            raise ValueError(f"prior was fitted on {prior.space}, which is not this space")
+        check_fits("prior", prior, space)
         prior = prior.expanded()
         groups = [[v for v, _, _ in edge] for edge in prior.factors]
-        unit = np.abs(prior.weights).max(initial=1e-300) * (
-            1 if (prior.sense == "max") != (prior.link == "-exp") else -1
-        )
-        for edge, weight in zip(prior.factors, np.asarray(prior.weights) / unit, strict=False):
-            for term, factor in _as_terms(space, splits, edge):
-                guess[term] = guess.get(term, 0) + factor * weight
-        terms = list(guess)
+        terms = list(_signs(prior, space, splits))
+        if terms:
+            guess = guess_of(prior, space, splits)[0]
+            guess = (
+                guess if (prior.sense == "max") != (prior.link == "-exp") else guess._replace(weights=-guess.weights)
+            )
     else:
         try:
             named = [list(group) for group in prior]
@@ -58,11 +59,30 @@ def knowledge_of(
     links = np.zeros((lattice.n, lattice.n), bool)
     for group in groups:
         links[np.ix_(group, group)] = True
-    listed = _listed(splits, list(guess))
-    weights = np.pad(np.array(list(guess.values()), np.float32), (0, len(listed.valued) - len(guess)))
-    return Knowledge(
-        _listed(splits, [term for term in terms if len(term[0]) > 1]), links, (listed, weights) if guess else None
-    )
+    return Knowledge(_listed(splits, [term for term in terms if len(term[0]) > 1]), links, guess)
+
+
+def check_fits(name: str, graph: Hypergraph, space: Space) -> None:
+    if graph.n != space.n:
+        raise ValueError(f"{name} is a hypergraph of {graph.n} variables, but n is {space.n}")
+    if not graph.space.has_shape_of(space):
+        raise ValueError(f"{name} was fitted on {graph.space}, which is not this space")
+
+
+def guess_of(graph: Hypergraph | None, space: Space, splits: Splits) -> tuple[Guess, float]:
+    """The sum of a graph's hyperedges, over the size of its largest weight; and that size."""
+    signs = {} if graph is None else _signs(graph.expanded(), space, splits)
+    terms, weights = _listed(splits, list(signs)), np.array(list(signs.values()))
+    size = abs(weights).max(initial=1e-300)
+    return Guess(terms, np.pad(weights / size, (0, len(terms.valued) - len(signs))).astype(np.float32)), size
+
+
+def _signs(expanded: Hypergraph, space: Space, splits: Splits) -> dict[Term, float]:
+    signs: dict[Term, float] = {}
+    for edge, weight in zip(expanded.factors, np.asarray(expanded.weights).tolist(), strict=False):
+        for term, factor in _as_terms(space, splits, edge):
+            signs[term] = signs.get(term, 0) + factor * weight
+    return signs
 
 
 def _as_terms(space: Space, splits: Splits, edge: Iterable[Span]) -> list[tuple[Term, float]]:

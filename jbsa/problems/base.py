@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.target import Target
 from jbsa.core.checks import is_traced
 from jbsa.core.platform import under_trace
 from jbsa.core.pytrees import lenient, pytree, static
 from jbsa.core.space import Space
+from jbsa.engine.target import Target
 from jbsa.problems.exact import NeedsX64
 from jbsa.problems.precision import X64, available
 

@@ -3,7 +3,6 @@
 A penalty `P * (sum(x) - k)**2` leaves a clique of large couplings. A single flip must climb it, and so sees no cost.
 """
 
-import dataclasses
 from collections import defaultdict
 from typing import Any
 
@@ -11,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.assignment import Assignment
-from jbsa.annealing.selection import Selection, partners
-from jbsa.annealing.target import Allowance, Target
 from jbsa.core.pytrees import pytree, static
 from jbsa.core.space import Space
+from jbsa.engine.assignment import Assignment
+from jbsa.engine.selection import Selection, partners
+from jbsa.engine.target import Target
+from jbsa.engine.views import OneHot
 from jbsa.problems.base import Problem
 from jbsa.problems.dense import DenseQuadratic
 from jbsa.problems.exact import as_weights
@@ -33,36 +33,6 @@ _EVENNESS = 0.5  # a penalty adds alike to all couplings of a group: the least i
 _MOST_LOOKUPS = 2**17  # tables times values, past which a trial of the categories would take long
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class OneHot(Target):
-    """A target on the groups' values, seen as bits."""
-
-    inner: Target
-    group: Array  # of each bit
-    value: Array  # that each bit stands for
-    sizes: np.ndarray
-
-    @property
-    def rows(self) -> int:
-        return self.inner.rows
-
-    def init(self, x: Array) -> Any:
-        """A group that is one-hot keeps its value, and any other gets one that is as good as random."""
-        sums = (
-            jnp.zeros((len(self.sizes), x.shape[1]), jnp.int32).at[self.group].add(jnp.where(x, self.value[:, None], 0))
-        )
-        return self.inner.init(sums % self.sizes[:, None])
-
-    def position(self, chains: Any) -> Array:
-        return self.inner.position(chains)[self.group] == self.value[:, None]
-
-    def sweep(self, chains: Any, allowance: Allowance) -> Any:
-        return self.inner.sweep(chains, allowance)
-
-    def losses(self, chains: Any) -> Array:
-        return self.inner.losses(chains)
-
-
 @pytree
 class Square(Problem):
     """Pair terms on permutations of `n` items, for its target alone."""
@@ -76,7 +46,8 @@ class Square(Problem):
 
     def target(self, rough: bool = False) -> Target:
         matrix, linear = (part.astype(available(part.dtype)) for part in (self.matrix, self.linear))
-        return Assignment(dtype=matrix.dtype, size=self.n, matrix=matrix, linear=linear)
+        pairs = jnp.asarray(np.stack(np.triu_indices(self.n, 1), 1).astype(np.int32))
+        return Assignment(dtype=matrix.dtype, pairs=pairs, size=self.n, matrix=matrix, linear=linear)
 
 
 @pytree

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jbsa.annealing.target import narrowest
 from jbsa.core.checks import is_traced
+from jbsa.engine.target import narrowest
 from jbsa.problems.exact import reach
 
 _SAMPLE = 4096

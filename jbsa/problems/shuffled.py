@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.relabelled import Relabelled
-from jbsa.annealing.target import Target
 from jbsa.core.checks import whole
 from jbsa.core.pytrees import pytree
+from jbsa.engine.target import Target
+from jbsa.engine.views import Relabelled
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import pick
 

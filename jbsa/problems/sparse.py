@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.layout import TILE_DEPTH, Layout
-from jbsa.annealing.pairs import pair_layout, pair_target
-from jbsa.annealing.target import Target
 from jbsa.core.checks import is_traced
 from jbsa.core.platform import is_wide
 from jbsa.core.pytrees import pytree, static
+from jbsa.engine.layout import TILE_DEPTH, Layout
+from jbsa.engine.pairs import pair_layout, pair_target
+from jbsa.engine.target import Target
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import total_by_bands
 from jbsa.problems.precision import X64, Precision, available, resolution, whole_loss_type
@@ -96,6 +96,7 @@ class SparseQuadratic(Quadratic):
     Attributes:
         tile_type: Holds the sum of a tile of weights.
         rounds_well: Whether 16 bits keep the float weights apart. Sweeps on those are twice as fast on a CPU.
+        is_unweighted: Whether every coupling is -1, 0 or 1, and every weight whole.
     """
 
     pairs: Array
@@ -103,6 +104,7 @@ class SparseQuadratic(Quadratic):
     layout: Layout
     tile_type: np.dtype = static()
     rounds_well: bool = static()
+    is_unweighted: bool = static()
 
     @property
     def sweep_work(self) -> int:
@@ -119,7 +121,9 @@ class SparseQuadratic(Quadratic):
             dtype = tile_type = np.dtype(np.int16)
         couplings, linear = self.sign * couplings.astype(dtype), self.sign * linear.astype(dtype)
         weights, linear = (form.pair * couplings).astype(tile_type), linear + form.site * self._by_site(couplings)
-        return pair_target(self.layout, self.pairs, weights, linear, form.unit * step)
+        return pair_target(
+            self.layout, self.pairs, weights, linear, form.unit * step, abs(form.pair) if self.is_unweighted else None
+        )
 
     def _by_site(self, values: Array) -> Array:
         return jnp.zeros(self.n, values.dtype).at[self.pairs].add(values[:, None])
@@ -134,12 +138,13 @@ def sparse_quadratic(
     """Build from distinct, sorted pairs."""
     n = len(linear)
     loss_type = tile_type = precision.real
-    rounds_well = False
+    rounds_well = is_unweighted = False
     if not is_traced((couplings, linear)):
         sums, sizes = (np.bincount(pairs.ravel(), np.repeat(part, 2), n) for part in (couplings, abs(couplings)))
         if precision.dtype.kind == "i":
             loss_type = tile_type = whole_loss_type(largest_loss(form, linear, sums, sizes), precision.dtype)
-            if TILE_DEPTH * abs(FORMS[form].pair) * int(abs(couplings).max(initial=0)) <= 127:
+            is_unweighted = (largest := int(abs(couplings).max(initial=0))) <= 1
+            if TILE_DEPTH * abs(FORMS[form].pair) * largest <= 127:
                 tile_type = np.dtype(np.int8)
         else:
             step = (abs(linear) + sizes).max() / _ROUGH_RANGE
@@ -153,6 +158,7 @@ def sparse_quadratic(
         layout=pair_layout(n, pairs),
         tile_type=tile_type,
         rounds_well=rounds_well,
+        is_unweighted=is_unweighted,
     )
 
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.categories import CategoryLayout, category_layout, category_target, strides_of
-from jbsa.annealing.tables import TableLayout, table_layout, table_target
-from jbsa.annealing.target import Target
 from jbsa.core.checks import is_traced, one_of
 from jbsa.core.pytrees import pytree, static
 from jbsa.core.space import Space
+from jbsa.engine.categories import CategoryLayout, category_layout, category_target, strides_of
+from jbsa.engine.tables import TableLayout, table_layout, table_target
+from jbsa.engine.target import Target
 from jbsa.problems.base import SENSES, Problem
 from jbsa.problems.exact import as_indices, as_weights, pick, total
 from jbsa.problems.precision import available, precision_of, whole_loss_type

@@ -1,17 +1,23 @@
 """What `sample` asks of a method."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.chains.starts import Restriction
 from jbsa.core import checks, scores
-from jbsa.core.pytrees import pytree, select
+from jbsa.core.compiled import compiled
+from jbsa.core.pytrees import pytree
 from jbsa.drivers.objective import Objective
+from jbsa.engine.kernel import Kernel
+from jbsa.engine.starts import Restriction
+
+# From rows and which of them are wanted, their scores; invalid for the others.
+Evaluate = Callable[[Array, Array], Any]
 
 
 class Beta(NamedTuple):
@@ -31,6 +37,9 @@ class Beta(NamedTuple):
     def value(self) -> Array:
         return jnp.ldexp(jnp.asarray(self.fraction, float), self.exponent)
 
+    def times(self, share: Array | float) -> "Beta":
+        return self._replace(fraction=self.fraction * share)
+
     def log_ratio(self, new: Array, old: Array) -> Array:
         """`beta * (new - old)` from scores, accurate however large an offset the two values share."""
         return self.fraction * scores.difference(new, old, -self.exponent)
@@ -46,72 +55,97 @@ class Points(NamedTuple):
     scores: Array
 
 
-class Stretch(NamedTuple):
-    """`count` steps from step `first` on, with a draw after every `stride`. All are traced: one program serves all."""
+class Turn(NamedTuple):
+    """The conditions of a step. A sampler may adapt only while `warmup` holds.
 
-    first: Any
-    count: Any
-    stride: Any
+    Attributes:
+        index: Of the step, which takes its random numbers from this and the key alone.
+        share: Of beta, for all chains or for each.
+    """
+
+    index: Any
     warmup: Any
+    restriction: Restriction
+    share: Any = np.float32(1)
+
+    def key(self, key: Array, purpose: int) -> Array:
+        return jax.random.split(jax.random.fold_in(key, self.index), 3)[purpose]
 
 
-class Record(NamedTuple):
-    """Draws and their scores as (draw, chain, ...), and for each chain the candidates evaluated and accepted."""
+PROPOSING, ACCEPTING, EXCHANGING = range(3)
 
-    x: Any
-    scores: Any
+
+class Tally(NamedTuple):
+    """For each chain, the candidates that were evaluated, and those that were accepted."""
+
     evaluated: Any
     accepted: Any
 
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally(self.evaluated + other.evaluated, self.accepted + other.accepted)
+
 
 @pytree
-class Sampler:
-    """A batch of chains in three pure steps, between which the driver evaluates, on the device or on the host.
+class Sampler(Kernel):
+    """A batch of chains. A step is plain Python over compiled parts, so that the host can evaluate between them.
 
-    Values travel as scores (`jbsa.core.scores`), higher for likelier, and not yet multiplied by beta. A state has
-    fields `x` and `scores`. In those and in the candidates, the first rows are the chains that the user sees.
-    `warmup` is a traced Boolean, and a sampler may adapt only while it holds.
+    Values travel as scores (`jbsa.core.scores`), higher for likelier, and not yet multiplied by beta. A state
+    begins with the fields `x` and `scores`, whose first rows are the chains that the user sees.
     """
 
     reads_terms: ClassVar[bool] = False
 
-    def init(self, key: Array, x: Array, values: Array) -> Any:
-        """The state of chains that start at the rows of `x`, all of positive density."""
-        return Points(x, values)
+    def init(self, position: Points, rng_key: Array | None = None) -> Any:
+        """From points of positive density."""
+        return position
 
-    def propose(self, key: Array, state: Any, warmup: Array) -> tuple[Array, Array, Any]:
-        """Candidates, which of them need evaluating, and the state."""
+    def step(self, rng_key: Array, state: Any, turn: Turn, evaluate: Evaluate) -> tuple[Any, Tally]:  # type: ignore[override]
         raise NotImplementedError
 
-    def accept(self, key: Array, state: Any, candidates: Array, values: Array, warmup: Array) -> tuple[Any, Array]:
-        """The state, and which candidates were accepted. Inactive rows come with invalid scores."""
+    def prepared(self) -> Self:
+        """With whatever should be made once for a loop of steps."""
+        return self
+
+    def run(self, key: Array, state: Any, turn: Turn, evaluate: Evaluate, count: Array) -> tuple[Any, Tally]:
+        """`count` steps, from this turn on."""
+
+        def step(index: Array, carry: tuple[Any, Tally]) -> tuple[Any, Tally]:
+            state, tally = self.step(key, carry[0], turn._replace(index=index), evaluate)
+            return state, carry[1].plus(tally)
+
+        none = jnp.zeros(len(state.x), jnp.int32)
+        return lax.fori_loop(turn.index, turn.index + count, step, (state, Tally(none, none)))
+
+
+class Candidates(NamedTuple):
+    x: Array
+    hastings: Array  # log q(x | candidate) - log q(candidate | x)
+
+
+@pytree
+class Proposer(Sampler):
+    """A sampler whose step proposes a candidate for each chain, has it evaluated, and accepts or refuses it."""
+
+    def propose(self, key: Array, state: Any, turn: Turn) -> Any:
+        """`Candidates`, or anything with their fields."""
         raise NotImplementedError
 
-    def offer(self, key: Array, restriction: Restriction, state: Any, step: Array, warmup: Array) -> tuple[Any, ...]:
-        """`propose` within the restriction, and the key for `accept`. Step t takes its keys from t alone."""
-        propose_key, accept_key = jax.random.split(jax.random.fold_in(key, step))
-        candidates, active, state = self.propose(propose_key, state, warmup)
-        return candidates, active & restriction.allows(candidates), state, accept_key
+    def accept(self, key: Array, state: Any, turn: Turn, candidates: Any, values: Array) -> tuple[Any, Array]:
+        """The state, and which candidates were accepted."""
+        raise NotImplementedError
 
-    def run(
-        self, key: Array, density: Density, state: Any, stretch: Stretch, slots: int, chains: int
-    ) -> tuple[Any, Record]:
-        """A stretch of steps on the device. A draw that it only begins is recorded as far as it has got."""
-        first, count, stride, warmup = stretch
+    def step(self, rng_key: Array, state: Any, turn: Turn, evaluate: Evaluate) -> tuple[Any, Tally]:  # type: ignore[override]
+        candidates, active = _propose(self, rng_key, state, turn)
+        state, accepted = _accept(self, rng_key, state, turn, candidates, evaluate(candidates.x, active))
+        return state, Tally(active, accepted)
 
-        def step(index: Array, carry: tuple[Any, Record]) -> tuple[Any, Record]:
-            state, record = carry
-            candidates, active, state, accept_key = self.offer(key, density.restriction, state, index, warmup)
-            values = select(active, density.objective.scores(candidates), jnp.asarray(scores.INVALID))
-            state, accepted = self.accept(accept_key, state, candidates, values, warmup)
-            slot = index // stride - first // stride
-            return state, Record(
-                lax.dynamic_update_index_in_dim(record.x, state.x[:chains], slot, 0),
-                lax.dynamic_update_index_in_dim(record.scores, state.scores[:chains], slot, 0),
-                record.evaluated + active,
-                record.accepted + accepted,
-            )
 
-        counts = jnp.zeros(len(state.x), jnp.int32)
-        blank = (jnp.zeros((slots, chains, part.shape[1]), part.dtype) for part in (state.x, state.scores))
-        return lax.fori_loop(first, first + count, step, (state, Record(next(blank), next(blank), counts, counts)))
+@compiled(options=None, inline=True)
+def _propose(sampler: Proposer, key: Array, state: Any, turn: Turn) -> tuple[Any, Array]:
+    candidates = sampler.propose(turn.key(key, PROPOSING), state, turn)
+    return candidates, (candidates.x != state.x).any(1) & turn.restriction.allows(candidates.x)
+
+
+@compiled(options=None, inline=True)
+def _accept(sampler: Proposer, key: Array, state: Any, turn: Turn, candidates: Any, values: Array) -> tuple[Any, Array]:
+    return sampler.accept(turn.key(key, ACCEPTING), state, turn, candidates, values)

@@ -1,24 +1,43 @@
 """Advance a sampler: in compiled chunks, a step at a time around an ordinary Python function, or inside a trace."""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbsa.api.host_objective import HostObjective
 from jbsa.api.host_stepper import score_rows
-from jbsa.chains.starts import Restriction
 from jbsa.core import platform, scores
 from jbsa.core.compiled import compiled
 from jbsa.core.devices import agreed
-from jbsa.sampling.base import Density, Record, Sampler, Stretch
+from jbsa.core.indexing import with_rows
+from jbsa.core.pytrees import select
+from jbsa.sampling.base import Density, Sampler, Tally, Turn
 
 _CHUNK_SECONDS = 0.2
 _CHUNK_BYTES = 2**22
 _MOST_STEPS = 2**16
+
+
+class Stretch(NamedTuple):
+    """`count` steps from step `first` on, with a draw after every `stride`. All are traced: one program serves all."""
+
+    first: Any
+    count: Any
+    stride: Any
+    warmup: Any
+
+
+class Record(NamedTuple):
+    """Draws and their scores as (draw, chain, ...), and for each chain the candidates evaluated and accepted."""
+
+    x: Any
+    scores: Any
+    evaluated: Any
+    accepted: Any
 
 
 class Driver:
@@ -87,14 +106,15 @@ class Driver:
         return state
 
     def _host_step(self, key: Array, sampler: Sampler, state: Any, step: Any, warmup: Any) -> tuple[Any, Record]:
-        candidates, active, state, accept_key = _offer(sampler, key, self.density.restriction, state, step, warmup)
-        active = np.asarray(active)
-        values = np.tile(scores.INVALID, (len(active), 1))
+        state, tally = sampler.step(key, state, Turn(step, warmup, self.density.restriction), self._evaluate_some)
+        x, told = (np.asarray(field)[None, : self.num_chains] for field in (state.x, state.scores))
+        return state, Record(x, told, *map(np.asarray, tally))
+
+    def _evaluate_some(self, rows: Array, wanted: Array) -> np.ndarray:
+        values, active = np.tile(scores.INVALID, (len(rows), 1)), np.asarray(wanted)
         if active.any():
-            values[active] = self.evaluate(np.asarray(candidates)[active])
-        state, accepted = _accept(sampler, accept_key, state, candidates, values, warmup)
-        kept = (np.asarray(field)[None, : self.num_chains] for field in (state.x, state.scores))
-        return state, Record(next(kept), next(kept), active, np.asarray(accepted))
+            values[active] = self.evaluate(np.asarray(rows)[active])
+        return values
 
 
 class TracedDriver(Driver):
@@ -118,22 +138,29 @@ class TracedDriver(Driver):
         return state, Record(*record[:2], *(counts[: self.num_chains] for counts in record[2:]))
 
 
-@compiled(options=None)
-def _offer(sampler: Sampler, key: Array, restriction: Restriction, state: Any, step: Array, warmup: Array) -> Any:
-    return sampler.offer(key, restriction, state, step, warmup)
-
-
-@compiled(options=None)
-def _accept(sampler: Sampler, key: Array, state: Any, candidates: Array, values: Array, warmup: Array) -> Any:
-    return sampler.accept(key, state, candidates, values, warmup)
-
-
 def _chunk(sampler: Sampler, *args: Any) -> tuple[Any, Record]:
     return (_reading_terms if sampler.reads_terms else _calling_a_function)(sampler, *args)
 
 
-def _run(sampler: Sampler, *args: Any) -> tuple[Any, Record]:
-    return sampler.run(*args)
+def _run(
+    sampler: Sampler, key: Array, density: Density, state: Any, stretch: Stretch, slots: int, chains: int
+) -> tuple[Any, Record]:
+    """A stretch of steps on the device. A draw that it only begins is recorded as far as it has got."""
+    (first, count, stride, warmup), sampler = stretch, sampler.prepared()
+
+    def evaluate(rows: Array, wanted: Array) -> Array:
+        return select(wanted, density.objective.scores(rows), jnp.asarray(scores.INVALID))
+
+    def draw(slot: Array, carry: tuple[Any, Record]) -> tuple[Any, Record]:
+        (state, record), usual = carry, (first // stride + slot) * stride
+        begin, end = jnp.maximum(usual, first), usual + jnp.minimum(stride, first + count - usual)
+        state, tally = sampler.run(key, state, Turn(begin, warmup, density.restriction), evaluate, end - begin)
+        x, told = (with_rows(kept, slot, now[None, :chains]) for kept, now in zip(record[:2], state[:2], strict=True))
+        return state, Record(x, told, *tally.plus(Tally(*record[2:])))
+
+    none, used = jnp.zeros(len(state.x), jnp.int32), (first + count - 1) // stride - first // stride + 1
+    x, told = (jnp.zeros((slots, chains, part.shape[1]), part.dtype) for part in state[:2])
+    return lax.fori_loop(jnp.int32(0), used, draw, (state, Record(x, told, none, none)))
 
 
 # A user's function may gain from several cores; a sweep's tiny kernels never do.

@@ -13,15 +13,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.chains.acceptance import accepts
 from jbsa.core import scores
 from jbsa.core.compiled import compiled
 from jbsa.core.noise import Noise
-from jbsa.core.pytrees import pytree, select
+from jbsa.core.pytrees import pytree
 from jbsa.core.traced import Traced, traced
-from jbsa.sampling.base import Density, Sampler
+from jbsa.engine.black_box import Jump
+from jbsa.engine.rules import metropolis_step
+from jbsa.sampling.base import Candidates, Density, Points, Proposer, Turn
 from jbsa.sampling.driver import Driver
-from jbsa.sampling.metropolis import Metropolis, Walkers
+from jbsa.sampling.metropolis import Metropolis, scored
 
 _ACCEPTANCE = 0.5
 _FLIPS, _PLAIN, _EXCHANGE = range(3)
@@ -36,7 +37,6 @@ _PROBES = 32
 class Sloped(NamedTuple):
     x: Array
     scores: Array
-    hastings: Array
     appeal: Array  # of each flip: min(1, exp(the gain predicted for it))
     log_rate: Array
     step: Array
@@ -44,7 +44,7 @@ class Sloped(NamedTuple):
 
 
 @pytree
-class Gradient(Sampler):
+class Gradient(Proposer):
     """Each bit flips with chance `rate * appeal`, which is always accepted if the bits are independent.
 
     Now and then a step is a plain one, which needs no gradient to be right. Others are exchanges, by which one
@@ -62,9 +62,9 @@ class Gradient(Sampler):
     free: Array
     exchange_every: Array | int = _PLAIN_EVERY
 
-    def init(self, key: Array, x: Array, values: Array) -> Sloped:
-        log_rate, walkers = -jnp.log(jnp.float32(x.shape[1])) / 2, self.plain.init(key, x, values)
-        return Sloped(*walkers, self.appeal(x), log_rate, jnp.int32(0), jnp.zeros(2, jnp.float32))
+    def init(self, position: Points, rng_key: Array | None = None) -> Sloped:
+        log_rate = -jnp.log(jnp.float32(position.x.shape[1])) / 2
+        return Sloped(*position, self.appeal(position.x), log_rate, jnp.int32(0), jnp.zeros(2, jnp.float32))
 
     def first_order(self, x: Array) -> Array:
         slopes = (self.plain.beta.value * jax.vmap(self.slope)(x.astype(float))).astype(jnp.float32)
@@ -80,18 +80,16 @@ class Gradient(Sampler):
     def _chance(self, appeal: Array, log_rate: Array) -> Array:
         return jnp.where(self.free[None], jnp.exp(log_rate) * appeal + _LEAST_CHANCE, 0)
 
-    def propose(self, key: Array, state: Sloped, warmup: Array) -> tuple[Array, Array, Sloped]:
-        def plain() -> tuple[Array, Array]:
-            candidates, _, walkers = self.plain.propose(key, Walkers(*state[:3]), warmup)
-            return candidates, walkers.hastings
-
-        def informed() -> tuple[Array, Array]:
+    def propose(self, key: Array, state: Sloped, turn: Turn) -> Candidates:
+        def informed() -> Candidates:
+            """Their Hastings term needs the gradient at the candidates, so `accept` adds it."""
             flips = Noise(key).uniform(*state.x.shape) < self._chance(state.appeal, state.log_rate)
-            return state.x ^ flips, state.hastings
+            return Candidates(state.x ^ flips, jnp.zeros(len(flips), jnp.float32))
 
-        steps = informed, plain, lambda: self.exchange(Noise(key), state.x)
-        candidates, hastings = lax.switch(self._kind(state), steps)
-        return candidates, (candidates != state.x).any(1), state._replace(hastings=hastings)
+        def plain() -> Candidates:
+            return self.plain.propose(key, Points(state.x, state.scores), turn)
+
+        return lax.switch(self._kind(state), (informed, plain, lambda: Candidates(*self.exchange(Noise(key), state.x))))
 
     def _kind(self, state: Sloped) -> Array:
         return jnp.where(
@@ -114,19 +112,20 @@ class Gradient(Sampler):
         return jnp.log(jnp.where(flips, back, 1 - back) / jnp.where(flips, forth, 1 - forth)).sum(1)
 
     def accept(
-        self, key: Array, state: Sloped, candidates: Array, values: Array, warmup: Array
+        self, key: Array, state: Sloped, turn: Turn, candidates: Candidates, values: Array
     ) -> tuple[Sloped, Array]:
-        flips, appeal, kind = candidates != state.x, self.appeal(candidates), self._kind(state)
+        flips, appeal, kind = candidates.x != state.x, self.appeal(candidates.x), self._kind(state)
         hastings = self.hastings(flips, *(self._chance(part, state.log_rate) for part in (state.appeal, appeal)))
-        ratio = self.plain.beta.log_ratio(values, state.scores) + jnp.where(kind == _FLIPS, hastings, state.hastings)
-        accepted = accepts(key, ratio) & scores.is_feasible(values)
-        x, told, appeal = select(accepted, (candidates, values, appeal), (state.x, state.scores, state.appeal))
-        surplus = (accepted | ~flips.any(1)).mean(dtype=jnp.float32) - _ACCEPTANCE
-        log_rate = jnp.minimum(
-            state.log_rate + jnp.where(warmup & (kind == _FLIPS), 0.2 * surplus, 0), jnp.log(_MOST_RATE)
+        jump = Jump(
+            state._replace(x=candidates.x, scores=values, appeal=appeal),
+            jnp.where(kind == _FLIPS, hastings, candidates.hastings),
         )
-        moved = state.moved + (jnp.arange(2) == (kind == _PLAIN)) * (x != state.x).sum(dtype=jnp.float32)
-        return Sloped(x, told, state.hastings, appeal, log_rate.astype(jnp.float32), state.step + 1, moved), accepted
+        new, accepted = metropolis_step(key, scored(self.plain.beta), state, jump)
+        surplus = (accepted | ~flips.any(1)).mean(dtype=jnp.float32) - _ACCEPTANCE
+        log_rate = state.log_rate + jnp.where(turn.warmup & (kind == _FLIPS), 0.2 * surplus, 0)
+        log_rate = jnp.minimum(log_rate, jnp.log(_MOST_RATE)).astype(jnp.float32)
+        moved = state.moved + (jnp.arange(2) == (kind == _PLAIN)) * (new.x != state.x).sum(dtype=jnp.float32)
+        return new._replace(log_rate=log_rate, step=state.step + 1, moved=moved), accepted
 
 
 def slope_of(fun: Callable[..., Any], n: int, args: tuple[Any, ...], vectorized: bool) -> Traced:

@@ -1,7 +1,6 @@
 """The choice of a method, and the warm-up of each."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,17 +9,17 @@ import numpy as np
 from jax import Array
 
 from jbsa.chains.proposals import Proposal
-from jbsa.core import checks
 from jbsa.core.compiled import compiled
 from jbsa.core.space import Space
+from jbsa.learning.priors import check_fits
 from jbsa.learning.surrogate import Hypergraph
-from jbsa.learning.terms import MAX_SPLITS
 from jbsa.problems import Problem
 from jbsa.problems.base import with_terms
 from jbsa.sampling import gradient, warmup
 from jbsa.sampling.base import Beta, Points, Sampler
 from jbsa.sampling.driver import Driver, TracedDriver
-from jbsa.sampling.guided import Guided, guide_of
+from jbsa.sampling.guide import Guide, guide_of
+from jbsa.sampling.guided import Guided
 from jbsa.sampling.lengths import work_of
 from jbsa.sampling.metropolis import Metropolis
 from jbsa.sampling.moves import plain_moves
@@ -28,7 +27,7 @@ from jbsa.sampling.sweeps import Sweeps
 from jbsa.sampling.tempering import Tempering
 
 METHODS = ("auto", "exact", "sweeps", "gradient", "guided", "metropolis", "tempering")
-_MOST_GUIDED = 512  # past this many variables, a model costs more time than it is likely to repay
+_MOST_GUIDED = 512  # past this many single changes, a model costs more time than it is likely to repay
 _MOST_MISSED = 0.25  # of the variance of single flips' gains, for a gradient to be preferred to a model
 _LEAST_TRIAL = 64  # warm-up steps, to find out whether a gradient pays
 _MOVES_WORK = 2**20  # array elements that one chain's step of plain moves on a `Problem` may read
@@ -49,7 +48,7 @@ class Running(NamedTuple):
 class Setting:
     """What a call of `sample` is about."""
 
-    fun: Callable[..., Any]
+    fun: Any
     args: tuple[Any, ...]
     vectorized: bool
     space: Space
@@ -67,26 +66,34 @@ class Setting:
 
     @property
     def can_sweep(self) -> bool:
-        """Single moves can neither keep a count of ones nor be trusted to connect the points that keep hard clauses."""
-        free = self.driver.density.restriction.ones is None and not getattr(self.fun, "is_constrained", False)
-        return self.has_terms and free and self.driver.host is None
+        """Single moves cannot keep a count of ones."""
+        return self.has_terms and self.driver.density.restriction.ones is None and self.driver.host is None
 
     @property
     def can_learn(self) -> bool:
-        n, (clamp, ones) = self.space.n, self.driver.density.restriction
-        plain_bits = self.space.is_binary and clamp is None and ones is None and not self.has_terms
-        enough = n <= _MOST_GUIDED and self.num_warmup * self.driver.num_chains >= 10 * (n + 10)
-        return plain_bits and enough and not isinstance(self.driver, TracedDriver)
+        size = int((self.space.sizes - 1).sum())
+        free = self.driver.density.restriction.ones is None and not self.has_terms
+        enough = size <= _MOST_GUIDED and self.num_warmup * self.driver.num_chains >= 10 * (size + 10)
+        return free and enough and not isinstance(self.driver, TracedDriver)
+
+    def guide_of(self, graph: Hypergraph | None, sign: int = 1) -> Guide:
+        return guide_of(graph, self.space, self.driver.density.restriction.clamp, sign * self.beta)
 
     def moves_of(self, sampler: Sampler) -> int:
         """Each plain move evaluates a whole `Problem`, so a step on a large one has fewer than `n`."""
-        if not isinstance(self.fun, Problem) or self.driver.host or not isinstance(sampler, Metropolis | Tempering):
+        if (
+            not isinstance(self.fun, Problem)
+            or self.driver.host
+            or not isinstance(sampler, Metropolis | Tempering)
+            or sampler.reads_terms
+        ):
             return 1
         return int(np.clip(_MOVES_WORK // self._evaluation_work, 1, self.space.n))
 
     def step_work(self, sampler: Sampler) -> int:
         if isinstance(sampler, Sweeps):
-            return sampler.problem.sweep_work // _SWEEP_LANES + _OVERHEAD_A_VARIABLE * self.space.n
+            plain = 0 if sampler.plain is None else 2 * self._evaluation_work + _STEP_OVERHEAD
+            return sampler.problem.sweep_work // _SWEEP_LANES + _OVERHEAD_A_VARIABLE * self.space.n + plain
         slope = work_of(sampler.slope.code.jaxpr) if isinstance(sampler, gradient.Gradient) else 0
         return self.moves_of(sampler) * (self._evaluation_work + slope + _STEP_OVERHEAD)
 
@@ -106,18 +113,24 @@ def sampler_of(setting: Setting, method: Any) -> Sampler:
     if method == "gradient":
         return _gradient(setting)
     if method == "sweeps":
-        problem = with_terms(setting.fun, 'method "sweeps"')  # type: ignore[arg-type]
+        problem = with_terms(setting.fun, 'method "sweeps"')
         if not setting.can_sweep:
-            raise ValueError('method "sweeps" cannot honour hard clauses, num_ones or jit=False; use "auto"')
-        return Sweeps(problem=jax.lax.stop_gradient(problem.on_device()), beta=Beta.of(setting.beta))
-    return Tempering(cold=setting.plain) if method == "tempering" else setting.plain
+            raise ValueError('method "sweeps" cannot honour num_ones or jit=False; use "auto"')
+        return _sweeps(setting, problem.is_constrained)
+    if method == "tempering":
+        return Tempering(cold=_sweeps(setting, True) if setting.can_sweep else setting.plain)
+    return setting.plain
+
+
+def _sweeps(setting: Setting, with_plain: bool) -> Sweeps:
+    problem = jax.lax.stop_gradient(setting.fun.on_device())
+    return Sweeps(problem=problem, beta=Beta.of(setting.beta), plain=setting.plain if with_plain else None)
 
 
 def start(key: Array, setting: Setting, name: str, sampler: Sampler, points: Points, steps: int) -> Running:
     """Warm up chains that begin at these points."""
-    init_key, warmup_key = jax.random.split(key)
     setting.driver.moves = setting.moves_of(sampler)
-    return warm(warmup_key, setting, Running(name, sampler, _init(sampler, init_key, *points)), steps)
+    return warm(key, setting, Running(name, sampler, _init(sampler, Points(*points[:2]))), steps)
 
 
 def warm(key: Array, setting: Setting, running: Running, steps: int) -> Running:
@@ -131,7 +144,8 @@ def warm(key: Array, setting: Setting, running: Running, steps: int) -> Running:
     def advance(stage: int, sampler: Sampler, state: Any, steps: int) -> Any:
         return driver.advance(jax.random.fold_in(key, stage), sampler, state, steps)
 
-    return Running(name, *warmup.warm_up(fit_key, advance, sampler, state, steps, setting.beta, name == "guided"))
+    learning = warmup.Learning(setting.space, setting.beta, setting.guide_of) if name == "guided" else None
+    return Running(name, *warmup.warm_up(fit_key, advance, sampler, state, steps, learning))
 
 
 def start_automatically(key: Array, setting: Setting, points: Points) -> Running:
@@ -164,12 +178,9 @@ def _guided(setting: Setting, graph: Hypergraph | None) -> Guided:
     space, driver = setting.space, setting.driver
     if isinstance(driver, TracedDriver):
         raise ValueError("guided sampling tunes itself on the host, so it cannot be traced; choose another method")
-    if not space.is_binary:
-        raise ValueError("guided sampling needs variables of two values each; choose another method")
-    if graph is not None and graph.n != space.n:
-        raise ValueError(f"method is a hypergraph of {graph.n} variables, but n is {space.n}")
-    factor = setting.beta if driver.density.objective.sense == "max" else -setting.beta
-    guide = guide_of(graph, checks.whole("n, for guided sampling,", space.n, 1, MAX_SPLITS), factor)
+    if graph is not None:
+        check_fits("method", graph, space)
+    guide = setting.guide_of(graph, 1 if driver.density.objective.sense == "max" else -1)
     log_size = warmup.log_size(setting.num_warmup, driver.num_chains)
     return Guided(plain=setting.plain, guide=guide, shares=jnp.asarray(warmup.TESTING), log_size=log_size)
 
@@ -195,5 +206,5 @@ def _gradient_if_any(setting: Setting) -> gradient.Gradient | None:
 
 
 @compiled(large=True, options=None)
-def _init(sampler: Sampler, key: Array, x: Array, values: Array) -> Any:
-    return sampler.init(key, x, values)
+def _init(sampler: Sampler, points: Points) -> Any:
+    return sampler.init(points)

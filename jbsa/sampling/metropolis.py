@@ -1,44 +1,40 @@
 """`method="metropolis"`, and any proposal object."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.chains.acceptance import accepts
 from jbsa.chains.proposals import Proposal, propose
 from jbsa.core import scores
-from jbsa.core.pytrees import pytree, select
-from jbsa.sampling.base import Beta, Sampler
+from jbsa.core.pytrees import pytree
+from jbsa.engine.black_box import BlackBox, Jump
+from jbsa.engine.rules import metropolis_step
+from jbsa.sampling.base import Beta, Candidates, Points, Proposer, Turn
 
 
-class Walkers(NamedTuple):
-    """Positions, their scores, and the Hastings terms of the candidates that await a verdict."""
+def scored(beta: Beta) -> BlackBox:
+    """For chains that have a field `scores`."""
 
-    x: Array
-    scores: Array
-    hastings: Array
+    def log_ratio(chains: Points, jump: Jump) -> Array:
+        ratio = beta.log_ratio(jump.to.scores, chains.scores) + jump.hastings
+        return jnp.where(scores.is_feasible(jump.to.scores), ratio, -jnp.inf)
+
+    return BlackBox(log_ratio=log_ratio)
 
 
 @pytree
-class Metropolis(Sampler):
+class Metropolis(Proposer):
     """Independent Metropolis-Hastings chains."""
 
     proposal: Proposal
     beta: Beta
 
-    def init(self, key: Array, x: Array, values: Array) -> Walkers:
-        return Walkers(x, values, jnp.zeros(len(x), jnp.float32))
-
-    def propose(self, key: Array, state: Walkers, warmup: Array) -> tuple[Array, Array, Walkers]:
-        keys = jax.random.split(key, len(state.x))
-        candidates, hastings = jax.vmap(propose, (None, 0, 0))(self.proposal, keys, state.x)
-        return candidates, (candidates != state.x).any(1), state._replace(hastings=hastings.astype(jnp.float32))
+    def propose(self, key: Array, state: Points, turn: Turn) -> Candidates:
+        x, hastings = jax.vmap(propose, (None, 0, 0))(self.proposal, jax.random.split(key, len(state.x)), state.x)
+        return Candidates(x, hastings.astype(jnp.float32))
 
     def accept(
-        self, key: Array, state: Walkers, candidates: Array, values: Array, warmup: Array
-    ) -> tuple[Walkers, Array]:
-        ratio = self.beta.log_ratio(values, state.scores) + state.hastings
-        accepted = accepts(key, ratio) & scores.is_feasible(values)
-        return select(accepted, Walkers(candidates, values, state.hastings), state), accepted
+        self, key: Array, state: Points, turn: Turn, candidates: Candidates, values: Array
+    ) -> tuple[Points, Array]:
+        jump = Jump(Points(candidates.x, values), candidates.hastings)
+        return metropolis_step(key, scored(self.beta.times(turn.share)), state, jump)

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from jbsa.chains.proposals import Proposal, flip, mixture, swap
-from jbsa.chains.starts import Restriction
 from jbsa.core import checks
 from jbsa.core.pytrees import pytree
 from jbsa.core.space import Space
+from jbsa.engine.starts import Restriction
 
 
 @pytree

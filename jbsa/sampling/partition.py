@@ -9,15 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.annealing.black_box import BlackBox
-from jbsa.annealing.rules import heat_bath
-from jbsa.annealing.sweep import Heat, Sweep, random_points
-from jbsa.chains.acceptance import gain, resample
 from jbsa.core import checks, platform
 from jbsa.core.compiled import compiled
+from jbsa.engine.black_box import Flips
+from jbsa.engine.dice import random_points
+from jbsa.engine.particles import filtered
+from jbsa.engine.ratios import gain
+from jbsa.engine.rules import heat_bath
+from jbsa.engine.sweep import Heat, Sweep
 from jbsa.problems.base import Problem
 
 _FILTERS = 32
+_LEAST_BETA = 1e-25  # so that a penalty has a size in the units of the values
 _BROKEN = 10  # what a broken hard clause costs at the end, in log density, beyond the reach of the values
 
 
@@ -31,7 +34,7 @@ def log_partition(
 
     Args:
         key: A PRNG key.
-        problem: Any problem. One whose terms are known is far quicker, unless it has hard clauses.
+        problem: Any problem. One whose terms are known is far quicker.
         beta: The inverse temperature.
         num_particles: In all filters together.
         num_steps: The number of temperatures, each with one sweep.
@@ -65,10 +68,11 @@ def _filter(size: int, steps: int, key: Array, problem: Problem, beta: Array) ->
         return own - penalty * problem.violation(x) if problem.is_constrained else own
 
     penalty = _BROKEN + beta * gain(values.max(), values.min()).astype(float)
-    if problem.sweep_work and not problem.is_constrained:
-        target, unit = problem.target(), beta
+    if problem.sweep_work:
+        unit = jnp.maximum(beta, _LEAST_BETA)
+        target = problem.target().penalised(penalty / unit)
     else:
-        target, unit = BlackBox(dtype=np.dtype(beta.dtype), n=problem.n, value=log_density), jnp.ones_like(beta)
+        target, unit = Flips(dtype=np.dtype(beta.dtype), n=problem.n, value=log_density), jnp.ones_like(beta)
     # Steps are even while the law is near uniform, and grow in proportion once it has narrowed.
     spread = jnp.maximum(log_density(x).std(), 1e-3)
     shares = jnp.expm1(jnp.linspace(0, 1, steps + 1) * jnp.log1p(spread)) / spread
@@ -77,22 +81,17 @@ def _filter(size: int, steps: int, key: Array, problem: Problem, beta: Array) ->
     def step(x: Array, index: Array) -> tuple[Array, Array]:
         logs = ((shares[index + 1] - shares[index]) * log_density(x)).reshape(_FILTERS, size)
         keys = jax.random.split(jax.random.fold_in(select_key, index), _FILTERS)
-        chosen = jax.vmap(resample, (0, 0, None))(keys, jax.nn.softmax(logs), size)
-        x = x[(chosen + size * jnp.arange(_FILTERS)[:, None]).ravel()]
-        return kernel.position(kernel.step(sweep_key, kernel.init(x, done=index))[0]), _log_mean(logs)
+        x, info = jax.vmap(filtered)(keys, x.reshape(_FILTERS, size, -1), logs)
+        swept = kernel.step(sweep_key, kernel.init(x.reshape(_FILTERS * size, -1), done=index))[0]
+        return kernel.position(swept), info.log_predictive
 
     x, rises = lax.scan(step, x, jnp.arange(steps, dtype=jnp.int32))
     logs = rises.sum(0)
     if problem.is_constrained:
         logs += jnp.log((problem.violation(x) == 0).reshape(_FILTERS, size).mean(1))
-    mean = _log_mean(logs)
+    mean = jax.nn.logsumexp(logs, b=1 / _FILTERS)
     parts = jnp.stack(
         [mean, problem.sign * beta * origin.astype(float), np.log(problem.domain.sizes, dtype=float).sum()]
     )
     error = jnp.exp(logs - mean).std(ddof=1) / math.sqrt(_FILTERS) + jnp.finfo(mean.dtype).eps * abs(parts).sum()
     return parts.sum(), jnp.where(jnp.isfinite(mean), error, jnp.inf)
-
-
-def _log_mean(logs: Array) -> Array:
-    top = jnp.nan_to_num(logs.max(-1, keepdims=True), neginf=0)
-    return top[..., 0] + jnp.log(jnp.exp(logs - top).mean(-1))

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.annealing.sweep import random_points
 from jbsa.api.host_objective import HostObjective
 from jbsa.api.progress import progress_bar
 from jbsa.chains.proposals import Proposal
-from jbsa.chains.starts import Restriction, given_starts, restriction_of
 from jbsa.core import checks, devices, platform
 from jbsa.core.compiled import compiled
 from jbsa.core.pytrees import lenient
 from jbsa.core.space import Space
 from jbsa.drivers.objective import objective_of, total_violation
 from jbsa.drivers.width import widening
+from jbsa.engine.dice import random_points
+from jbsa.engine.starts import Restriction, given_starts, restriction_of
 from jbsa.learning.surrogate import Hypergraph
 from jbsa.problems.base import Problem, in_its_precision
 from jbsa.sampling import exact, lengths

@@ -5,15 +5,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jbsa.chains.acceptance import accepts
 from jbsa.chains.proposals import Proposal
-from jbsa.chains.starts import Restriction
 from jbsa.core import scores
-from jbsa.core.pytrees import pytree, select, take
+from jbsa.core.pytrees import pytree, repeat, select, take
 from jbsa.core.space import Space
-from jbsa.sampling.base import Points, Sampler
+from jbsa.engine.black_box import BlackBox, Jump
+from jbsa.engine.rules import metropolis_step
+from jbsa.sampling.base import Candidates, Points, Proposer, Turn
 from jbsa.sampling.driver import Driver, TracedDriver
 from jbsa.sampling.moves import plain_moves
 
@@ -22,14 +22,13 @@ _ROUNDS, _ROUND = 40, 50
 
 
 @pytree
-class Seeker(Sampler):
+class Seeker(Proposer):
     """A search, not a sampler: a chain stops at the first point of positive density that it finds."""
 
     moves: Proposal
     sizes: Array
-    restriction: Restriction
 
-    def propose(self, key: Array, state: Points, warmup: Array) -> tuple[Array, Array, Points]:
+    def propose(self, key: Array, state: Points, turn: Turn) -> Candidates:
         count, n = state.x.shape
         near_key, kind_key, bits_key, value_key, repair_key = jax.random.split(key, 5)
         near = jax.vmap(self.moves)(jax.random.split(near_key, count), state.x)[0]
@@ -40,13 +39,18 @@ class Seeker(Sampler):
         share = jnp.where(kind < 2 / 3, jnp.sin(size * (np.pi / 2)) ** 2, 1 - 1 / self.sizes)
         blind = jnp.where(kind < 1 / 3, near + other * (chance < 0.5 * (2.0 * n) ** -size), other * (chance < share))
         candidates = select(scores.is_valid(state.scores), near, (blind % self.sizes).astype(near.dtype))
-        return self.restriction.repair(repair_key, candidates), ~scores.is_feasible(state.scores), state
+        candidates = select(scores.is_feasible(state.scores), state.x, turn.restriction.repair(repair_key, candidates))
+        return Candidates(candidates, jnp.zeros(count, jnp.float32))
 
     def accept(
-        self, key: Array, state: Points, candidates: Array, values: Array, warmup: Array
+        self, key: Array, state: Points, turn: Turn, candidates: Candidates, values: Array
     ) -> tuple[Points, Array]:
-        accepted = accepts(key, _COST_OF_VIOLATION * (values[:, 0] - state.scores[:, 0])) | scores.is_feasible(values)
-        return select(accepted, Points(candidates, values), state), accepted
+        return metropolis_step(key, BlackBox(log_ratio=_progress), state, Jump(Points(candidates.x, values)))
+
+
+def _progress(chains: Points, jump: Jump) -> Array:
+    told = jump.to.scores
+    return jnp.where(scores.is_feasible(told), jnp.inf, _COST_OF_VIOLATION * (told[:, 0] - chains.scores[:, 0]))
 
 
 def find_support(key: Array, driver: Driver, space: Space, x: Any) -> Points:
@@ -54,7 +58,7 @@ def find_support(key: Array, driver: Driver, space: Space, x: Any) -> Points:
     state, restriction = Points(jnp.asarray(x), driver.evaluate(x)), driver.density.restriction
     if not isinstance(driver, TracedDriver) and scores.is_feasible(np.asarray(state.scores)).all():
         return state
-    seeker = Seeker(moves=plain_moves(space, restriction), sizes=jnp.asarray(space.sizes), restriction=restriction)
+    seeker = Seeker(moves=plain_moves(space, restriction), sizes=jnp.asarray(space.sizes))
     length = _ROUND * int(np.clip(space.n // (50 * driver.moves), 1, 10))
 
     def is_lost(carry: tuple[Any, Points, Any]) -> Any:
@@ -65,14 +69,9 @@ def find_support(key: Array, driver: Driver, space: Space, x: Any) -> Points:
         done, state, driver.nfev = carry
         return done + 1, driver.advance(jax.random.fold_in(key, done), seeker, state, length), driver.nfev
 
-    carry: Any = 0, state, driver.nfev
-    if isinstance(driver, TracedDriver):
-        carry = lax.while_loop(is_lost, seek, (jnp.int32(0), state, jnp.int32(driver.nfev)))
-    else:
-        while is_lost(carry):
-            carry = seek(carry)
-        refuse_nothing(carry[1].scores, driver.nfev)
-    _, state, driver.nfev = carry
+    _, state, driver.nfev = repeat(is_lost, seek, (0, state, driver.nfev))
+    if not isinstance(driver, TracedDriver):
+        refuse_nothing(state.scores, driver.nfev)
     found, chains = scores.is_feasible(state.scores), jnp.arange(len(x))
     return take(state, jnp.where(found, chains, jnp.argsort(~found)[chains % jnp.maximum(found.sum(), 1)]))
 

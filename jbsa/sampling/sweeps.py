@@ -1,44 +1,53 @@
 """`method="sweeps"`: heat-bath sweeps on a problem whose terms are known."""
 
-from typing import ClassVar
+import dataclasses
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.annealing.rules import heat_bath
-from jbsa.annealing.sweep import Heat, Sweep, SweepState
 from jbsa.core import scores
-from jbsa.core.indexing import entry
-from jbsa.core.pytrees import pytree
+from jbsa.core.pytrees import pytree, static
+from jbsa.engine.rules import heat_bath
+from jbsa.engine.sweep import Heat, Sweep
 from jbsa.problems.base import Problem
-from jbsa.sampling.base import Beta, Density, Points, Record, Sampler, Stretch
+from jbsa.sampling.base import Beta, Evaluate, Points, Sampler, Tally, Turn
+from jbsa.sampling.metropolis import Metropolis
 
 
 @pytree
 class Sweeps(Sampler):
-    """A step offers every move once, from its local field. Only the draws that are kept are evaluated."""
+    """A step offers every move once, from its local field. Only the draws that are kept are evaluated.
+
+    Attributes:
+        plain: Moves of which one follows each sweep, where single changes may not connect the points of high density.
+    """
 
     problem: Problem
     beta: Beta
+    plain: Metropolis | None = None
+    target: Any = static(default=None)
     reads_terms: ClassVar[bool] = True
 
-    def run(
-        self, key: Array, density: Density, state: Points, stretch: Stretch, slots: int, chains: int
-    ) -> tuple[Points, Record]:
-        (first, count, stride, _), clamp = stretch, density.restriction.clamp
+    def prepared(self) -> Self:
         problem = lax.optimization_barrier(self.problem)
-        target, heat = problem.target(), Heat(1 / self.beta.value)
-        kernel = Sweep(target, heat_bath, lambda index: heat, clamp and clamp.mask)
+        return dataclasses.replace(self, problem=problem, target=problem.target().penalised(jnp.inf))
 
-        def draw(slot: Array, carry: tuple[SweepState, Array, Array]) -> tuple[SweepState, Array, Array]:
-            sweeping, kept, values = carry
-            end = jnp.minimum((first // stride + slot + 1) * stride, first + count)
-            sweeping = kernel.run(key, sweeping, end - sweeping.done)
-            x = kernel.position(sweeping)
-            return sweeping, kept.at[slot].set(x), values.at[slot].set(problem.at(x))
+    def step(self, rng_key: Array, state: Points, turn: Turn, evaluate: Evaluate) -> tuple[Points, Tally]:  # type: ignore[override]
+        state, tally = self._swept(rng_key, state, turn, 1)
+        if self.plain is None:
+            return state, tally
+        state, further = self.plain.step(rng_key, state, turn, evaluate)
+        return state, tally.plus(further)
 
-        used = (first + count - 1) // stride - first // stride + 1
-        blank = jnp.zeros((slots, *state.x.shape), state.x.dtype), jnp.zeros((slots, chains), density.objective.dtype)
-        _, x, values = lax.fori_loop(jnp.int32(0), used, draw, (kernel.init(state.x, done=first), *blank))
-        told, steps = scores.oriented(scores.encode(values), problem.sense), jnp.full(chains, count)
-        return Points(entry(x, used - 1), entry(told, used - 1)), Record(x, told, steps, steps)
+    def run(self, key: Array, state: Points, turn: Turn, evaluate: Evaluate, count: Array) -> tuple[Points, Tally]:
+        if self.plain is None:
+            return self._swept(key, state, turn, count)
+        return super().run(key, state, turn, evaluate, count)
+
+    def _swept(self, key: Array, state: Points, turn: Turn, count: Array | int) -> tuple[Points, Tally]:
+        clamp, heat = turn.restriction.clamp, Heat(1 / self.beta.times(turn.share).value)
+        kernel = Sweep(self.target, heat_bath, lambda index: heat, clamp and clamp.mask)
+        x = kernel.position(kernel.run(key, kernel.init(state.x, done=turn.index), count))
+        steps = jnp.full(len(x), count, jnp.int32)
+        return Points(x, scores.oriented(scores.encode(self.problem.at(x)), self.problem.sense)), Tally(steps, steps)

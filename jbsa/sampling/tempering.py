@@ -1,16 +1,19 @@
 """`method="tempering"`: each chain is the cold end of its own ladder."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.chains.tempering import exchange
+from jbsa.core.compiled import compiled
 from jbsa.core.pytrees import pytree
-from jbsa.sampling.base import Sampler
-from jbsa.sampling.metropolis import Metropolis, Walkers
+from jbsa.engine.ladder import Ladder
+from jbsa.engine.rules import metropolis_step
+from jbsa.sampling.base import EXCHANGING, Beta, Evaluate, Points, Sampler, Tally, Turn
+from jbsa.sampling.metropolis import Metropolis
+from jbsa.sampling.sweeps import Sweeps
 
 RUNGS = 8
 _SWAP_RATE = 0.3
@@ -20,48 +23,50 @@ _LOG_GAPS = (-5.0, 0.0)  # so neighbours' betas differ by a factor of 1.007 to e
 class Ladders(NamedTuple):
     """Rows go rung by rung, coldest first. From rung k to the next, log beta falls by `exp(log_gaps[k])`."""
 
-    walkers: Walkers
+    x: Array
+    scores: Array
+    shares: Array  # of beta, for each row
     log_gaps: Array
     step: Array
-
-    @property
-    def x(self) -> Array:
-        return self.walkers.x
-
-    @property
-    def scores(self) -> Array:
-        return self.walkers.scores
 
 
 @pytree
 class Tempering(Sampler):
     """Parallel tempering, with a spacing of temperatures that all ladders tune together in warm-up."""
 
-    cold: Metropolis
+    cold: Metropolis | Sweeps
 
-    def init(self, key: Array, x: Array, values: Array) -> Ladders:
-        walkers = self.cold.init(key, jnp.tile(x, (RUNGS, 1)), jnp.tile(values, (RUNGS, 1)))
-        return Ladders(walkers, jnp.full(RUNGS - 1, -1, jnp.float32), jnp.zeros((), jnp.int32))
+    @property
+    def reads_terms(self) -> bool:  # type: ignore[override]
+        return self.cold.reads_terms
 
-    def propose(self, key: Array, state: Ladders, warmup: Array) -> tuple[Array, Array, Ladders]:
-        candidates, active, walkers = self.cold.propose(key, state.walkers, warmup)
-        return candidates, active, state._replace(walkers=walkers)
+    def init(self, position: Points, rng_key: Array | None = None) -> Ladders:
+        points = Points(*(jnp.tile(part, (RUNGS, 1)) for part in position))
+        return _ladders(points, jnp.full(RUNGS - 1, -1, jnp.float32), jnp.zeros((), jnp.int32))
 
-    def accept(
-        self, key: Array, state: Ladders, candidates: Array, values: Array, warmup: Array
-    ) -> tuple[Ladders, Array]:
-        count, beta = len(candidates) // RUNGS, self.cold.beta
-        keys = jax.random.split(key, count + 1)
-        shares = jnp.exp(-jnp.pad(jnp.cumsum(jnp.exp(state.log_gaps)), (1, 0)))
-        rungs = dataclasses.replace(self.cold, beta=beta._replace(fraction=beta.fraction * jnp.repeat(shares, count)))
-        walkers, accepted = rungs.accept(keys[0], state.walkers, candidates, values, warmup)
+    def prepared(self) -> Self:
+        return dataclasses.replace(self, cold=self.cold.prepared())
 
-        rises = beta.log_ratio(walkers.scores[count:], walkers.scores[:-count]).reshape(RUNGS - 1, count)
-        ratios = (shares[:-1] - shares[1:])[:, None] * rises
-        source, _ = jax.vmap(exchange, (0, 1, None), 1)(keys[1:], ratios, state.step)
-        rows = (source * count + jnp.arange(count)).ravel()
-        walkers = walkers._replace(x=walkers.x[rows], scores=walkers.scores[rows])
+    def step(self, rng_key: Array, state: Ladders, turn: Turn, evaluate: Evaluate) -> tuple[Ladders, Tally]:  # type: ignore[override]
+        (x, told), tally = self.cold.step(
+            rng_key, Points(state.x, state.scores), turn._replace(share=state.shares), evaluate
+        )
+        return _exchange(rng_key, self.cold.beta, state._replace(x=x, scores=told), turn), tally
 
-        surplus = jnp.exp(jnp.minimum(ratios, 0)).mean(1) - _SWAP_RATE
-        tuned = jnp.clip(state.log_gaps + surplus * (state.step.astype(jnp.float32) + 10) ** -0.5, *_LOG_GAPS)
-        return Ladders(walkers, jnp.where(warmup, tuned, state.log_gaps), state.step + 1), accepted
+
+def _ladders(points: Points, log_gaps: Array, step: Array) -> Ladders:
+    shares = jnp.exp(-jnp.pad(jnp.cumsum(jnp.exp(log_gaps)), (1, 0)))
+    return Ladders(*points, jnp.repeat(shares, len(points.x) // RUNGS), log_gaps, step)
+
+
+@compiled(options=None, inline=True)
+def _exchange(key: Array, beta: Beta, state: Ladders, turn: Turn) -> Ladders:
+    rungs = Points(*(part.reshape(RUNGS, -1, part.shape[1]) for part in (state.x, state.scores)))
+    ladder = Ladder(
+        betas=state.shares.reshape(RUNGS, -1), rise=lambda upper, lower: beta.log_ratio(upper.scores, lower.scores)
+    )
+    exchanged = metropolis_step(turn.key(key, EXCHANGING), ladder, rungs, state.step)[0]
+    surplus = jnp.exp(-jnp.maximum(ladder.losses(rungs), 0)).mean(1) - _SWAP_RATE
+    tuned = jnp.clip(state.log_gaps + surplus * (state.step.astype(jnp.float32) + 10) ** -0.5, *_LOG_GAPS)
+    points = jax.tree.map(lambda part: part.reshape(len(state.x), -1), exchanged)
+    return _ladders(points, jnp.where(turn.warmup, tuned, state.log_gaps), state.step + 1)

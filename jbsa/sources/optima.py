@@ -14,7 +14,9 @@ from jbsa.core.pytrees import like
 from jbsa.hypergraph.bits import WORD
 from jbsa.learning import design, model, regression, search
 from jbsa.learning.design import Data
+from jbsa.learning.landscape import landscape_of
 from jbsa.learning.model import Model
+from jbsa.learning.priors import Guess
 from jbsa.learning.terms import Splits, Terms, scaling, sign_weights
 from jbsa.learning.values import levelled, standardised
 
@@ -109,12 +111,12 @@ def search_model(
     lattice: Lattice,
     splits: Splits,
     incumbent: Array,
-    steps: Array,
-    guess: tuple[Terms, Array] | None,
+    stretches: Array,
+    guess: Guess | None,
 ) -> Optima:
-    """Search the model, or else a `guess`: terms and the weights of their signs."""
+    """Search the model, or else a `guess`."""
     splits, terms = splits.within(lattice), optima.model.terms
     terms, weights = guess or (terms, sign_weights(scaling(splits, terms), optima.model.confident_weights))
-    landscape = search.landscape_of(lattice, splits, terms, weights)
-    chains, rows = search.search(key, lattice, splits, landscape, optima.chains, incumbent, steps)
+    landscape = landscape_of(lattice, splits, terms, weights)
+    chains, rows = search.search(key, lattice, splits, landscape, optima.chains, incumbent, stretches)
     return optima._replace(chains=chains, rows=rows)

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.scipy import special, stats
 
 from jbsa.core.compiled import compiled
+from jbsa.core.indexing import with_rows
 from jbsa.core.lattice import Lattice
 from jbsa.core.noise import Noise
 from jbsa.core.pytrees import take
@@ -143,28 +144,22 @@ def pick(posterior: Posterior, lattice: Lattice, pool: Pool, allowed: Array, noi
     joint = dense.kernel(posterior.settings, features, features) - dot(prediction.explained, prediction.explained.T)
     noise = dense.noise_of(posterior.settings, noisy) + 1e-3
 
+    real, gains = promise > -jnp.inf, jnp.where(prediction.mean[:, 1] <= 0, prediction.mean[:, 0], -jnp.inf)
+
     class Picks(NamedTuple):
+        turn: Array  # at which each row was picked; ROWS if it has not been
         doubt: Array
-        left: Array
         factors: Array
-        record: Array
 
-    def step(now: Picks, slot: Array) -> tuple[Picks, tuple[Array, Array]]:
-        chosen = jnp.where(now.left, _promise(posterior, prediction.mean, now.doubt, now.record), -jnp.inf).argmax()
-        factor = (joint[chosen] - (now.factors[:, chosen, None] * now.factors).sum(0)) * lax.rsqrt(
-            jnp.maximum(now.doubt[chosen], 0) + noise
-        )
-        record = jnp.maximum(
-            now.record, jnp.where(prediction.mean[chosen, 1] <= 0, prediction.mean[chosen, 0], -jnp.inf)
-        )
-        after = Picks(
-            now.doubt - factor**2,
-            now.left & (jnp.arange(_FINALISTS) != chosen),
-            now.factors.at[slot].set(factor),
-            record,
-        )
-        return after, (chosen, now.left[chosen])
+    def step(turn: Array, now: Picks) -> Picks:
+        left = real & (now.turn == ROWS)
+        record = jnp.where(now.turn < ROWS, gains, -jnp.inf).max(initial=posterior.record)
+        chosen = jnp.where(left, _promise(posterior, prediction.mean, now.doubt, record), -jnp.inf).argmax()
+        factor = joint[chosen] - (now.factors[:, chosen, None] * now.factors).sum(0)
+        factor *= lax.rsqrt(jnp.maximum(now.doubt[chosen], 0) + noise)
+        turns = jnp.where(left & (jnp.arange(_FINALISTS) == chosen), turn, now.turn)
+        return Picks(turns, now.doubt - factor**2, with_rows(now.factors, turn, factor[None]))
 
-    start = Picks(prediction.doubt, promise > -jnp.inf, jnp.zeros((ROWS, _FINALISTS), jnp.float32), posterior.record)
-    chosen, real = lax.scan(step, start, jnp.arange(ROWS))[1]
-    return x[chosen], real
+    start = Picks(jnp.full(_FINALISTS, ROWS, jnp.int32), prediction.doubt, jnp.zeros((ROWS, _FINALISTS), jnp.float32))
+    picked = lax.fori_loop(np.int32(0), np.int32(ROWS), step, start).turn == jnp.arange(ROWS)[:, None]
+    return x[picked.argmax(1)], picked.any(1)

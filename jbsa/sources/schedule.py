@@ -6,11 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbsa.core.pytrees import largest_lane
+from jbsa.learning.search import STRETCH
 from jbsa.sources.batch import ROWS
 
 GROWTH = 16  # a batch, and the wait between revisions, is this fraction of the evaluations so far
 FIRST_BATCH, LEAST_BATCH = 6, 2
 _ROUNDS, _STEPS = 2, 3  # of each revision of the sparse and the dense model
+_MOST_STRETCHES = 21
 
 
 class Clock(NamedTuple):
@@ -59,5 +61,6 @@ def sparse_rounds(revision: Revision) -> Array:
     return jnp.minimum(_ROUNDS + 3 * revision.doublings, 12).astype(jnp.int32)
 
 
-def search_steps(revision: Revision) -> Array:
-    return jnp.clip(revision.clock.rows // GROWTH * (1 + revision.doublings), 48, 1024).astype(jnp.int32)
+def search_stretches(revision: Revision) -> Array:
+    sweeps = revision.clock.rows // GROWTH * (1 + revision.doublings)
+    return jnp.clip(jnp.round(sweeps / STRETCH), 1, _MOST_STRETCHES).astype(jnp.int32)

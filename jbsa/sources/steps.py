@@ -48,7 +48,7 @@ class Plan(NamedTuple):
     sparse: schedule.Revision
     dense_steps: Array
     sparse_rounds: Array
-    search_steps: Array
+    search_stretches: Array
     guessing: Any
 
 
@@ -71,7 +71,7 @@ def plan(
         )
     keys = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, log.waiting), search.idle), 5)
     guessing = ~sparse.due & ~search.sparse.searched if search.sparse else False
-    steps = schedule.dense_steps(dense), schedule.sparse_rounds(sparse), schedule.search_steps(sparse)
+    steps = schedule.dense_steps(dense), schedule.sparse_rounds(sparse), schedule.search_stretches(sparse)
     return Plan(tuple(keys), size, dense, sparse, *steps, guessing)
 
 

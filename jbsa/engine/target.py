@@ -2,31 +2,48 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.tour import Step, Tour
+from jbsa.engine.dice import Dice
+from jbsa.engine.tour import Tour
 
 # For `count` rows from `first` on, and each chain: the loss below which a move is made.
 Allowance = Callable[[Array | int, int], Array]
+_FLOAT = np.dtype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Target:
-    """A value to raise, and moves that each undo themselves. A problem makes one inside a trace.
+    """A value to raise, and moves on it. It is made inside a trace.
 
-    Chains are the last axis of every array, and each move has a row.
+    A subclass says what a move would lose, and makes it. One that a `Sweep` advances lists its moves too: each has a
+    row, and its arrays have the chains on their last axis.
 
     Attributes:
         dtype: The type of a loss: the fall in value that a move would cause.
         unit: The value that a loss of one stands for.
     """
 
-    dtype: np.dtype
+    dtype: np.dtype = _FLOAT
     unit: Array | float = 1.0
+    chains_a_word: ClassVar[int] = 1
+
+    def delta(self, chains: Any, move: Any) -> Array:
+        """The loss of a move, or of each of several that share no term."""
+        raise NotImplementedError
+
+    def apply(self, chains: Any, move: Any, made: Array) -> Any:
+        raise NotImplementedError
+
+    def offer(self, chains: Any, move: Any, allowed: Array) -> tuple[Any, Array]:
+        """Make the move wherever it loses less than is allowed. Every kernel accepts its moves here."""
+        made = is_allowed(self.delta(chains, move), allowed)
+        return self.apply(chains, move, made), made
 
     @property
     def rows(self) -> int:
@@ -52,35 +69,36 @@ class Target:
         """Whether each row's move changes one of the variables that are marked."""
         raise NotImplementedError
 
-    def during(self, progress: Array, chains: Array) -> Self:
-        """The target for the chains with these numbers, as an anneal goes from 0 to 1."""
+    def during(self, progress: Array, dice: Dice) -> Self:
+        """The target for one sweep, as an anneal goes from 0 to 1."""
+        return self
+
+    def penalised(self, cost: Array | float) -> Self:
+        """With this loss for each hard constraint that is broken, in place of one that changes over an anneal."""
+        return self
+
+    def packed(self) -> "Target":
+        """A form that is quicker for many chains, if there is one. Only the `metropolis` rule can drive it."""
         return self
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SparseTarget(Target):
-    """One whose moves each touch few terms. A subclass says what the moves of a step would lose, and makes them."""
+    """One whose moves each touch few terms. They are offered a `Step` at a time."""
 
     tour: Tour
-
-    def delta(self, chains: Any, step: Step) -> Array:
-        raise NotImplementedError
-
-    def apply(self, chains: Any, step: Step, made: Array) -> Any:
-        raise NotImplementedError
 
     @property
     def rows(self) -> int:
         return self.tour.layout.rows
 
     def sweep(self, chains: Any, allowance: Allowance) -> Any:
-        def offer(step: Step, chains: Any) -> Any:
-            return self.apply(chains, step, is_allowed(self.delta(chains, step), allowance(step.first, step.size)))
-
-        return self.tour.walk(offer, chains)
+        return self.tour.walk(
+            lambda step, chains: self.offer(chains, step, allowance(step.first, step.size))[0], chains
+        )
 
     def losses(self, chains: Any) -> Array:
-        blank = jnp.zeros((self.tour.layout.rows, count_of(chains)), self.dtype)
+        blank = jnp.zeros((self.tour.layout.rows, jax.tree.leaves(chains)[0].shape[-1]), self.dtype)
         return self.tour.walk(lambda step, losses: step.write(losses, self.delta(chains, step)), blank)
 
     def rows_moving(self, variables: Array) -> Array:
@@ -89,10 +107,6 @@ class SparseTarget(Target):
 
 def is_allowed(loss: Array, allowed: Array) -> Array:
     return loss.astype(allowed.dtype) < allowed
-
-
-def count_of(chains: Any) -> int:
-    return (chains[0] if isinstance(chains, tuple) else chains).shape[-1]
 
 
 def narrowest(largest: float, otherwise: Any = np.float64) -> np.dtype:

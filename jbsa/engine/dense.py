@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.annealing.target import Allowance, Target, is_allowed
 from jbsa.core.indexing import entry, rows_of, with_rows
 from jbsa.core.platform import is_wide
+from jbsa.engine.target import Allowance, Target, is_allowed
 
 _BLOCK = 32  # the bits of a word
 

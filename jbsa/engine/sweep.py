@@ -1,4 +1,4 @@
-"""The one kernel under annealing, sampling and the particle filter."""
+"""The kernel that offers every move of a target in turn."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.annealing.rules import Dice, Rule, barring, downhill
-from jbsa.annealing.target import Target, count_of
-from jbsa.core.noise import scramble
 from jbsa.core.platform import is_wide
-from jbsa.core.space import Space
+from jbsa.engine.dice import Share, dice_of, row_words
+from jbsa.engine.kernel import Kernel
+from jbsa.engine.rules import Rule, barring, downhill, metropolis
+from jbsa.engine.target import Target
 
-Share = tuple[Array, int]
+_WORTH_PACKING = 512  # chains; fewer leave an accelerator idle in any case
 _WIDE_DESCENT = 32
 _LONGEST_DESCENT = 10_000  # rounding could let a few moves chase each other for ever
 
@@ -22,7 +22,7 @@ _LONGEST_DESCENT = 10_000  # rounding could let a few moves chase each other for
 class Heat(NamedTuple):
     """The conditions of one sweep."""
 
-    temperature: Array | float
+    temperature: Array | float  # one for all, or one a chain
     progress: Array | float = 1.0  # from 0 to 1 over an anneal
 
 
@@ -30,16 +30,16 @@ class SweepState(NamedTuple):
     chains: Any  # in the target's own form
     done: Array  # sweeps so far
     row_words: Array
+    batch: Array  # (chains, 0), for its shape
 
 
 @dataclasses.dataclass(frozen=True)
-class Sweep:
-    """A kernel with `init` and `step`, for a batch of chains. A step offers every move once.
+class Sweep(Kernel):
+    """A batch of chains.
 
     Attributes:
         schedule: The `Heat` of the sweep with a given index.
         clamped: Whether each variable keeps the value that it starts with.
-        share: If these chains are part of a larger batch: the number of the first, and the size of the batch.
     """
 
     target: Target
@@ -50,17 +50,18 @@ class Sweep:
 
     def init(self, position: Array, rng_key: Array | None = None, done: Array | int = 0) -> SweepState:
         """Start at the rows of a (chains, n) array."""
-        return SweepState(self.target.init(position.T), jnp.asarray(done, jnp.int32), _row_words(self.target.rows))
+        chains, words = self.target.init(position.T), row_words(self.target.rows)
+        return SweepState(chains, jnp.asarray(done, jnp.int32), words, position[:, :0])
 
     def position(self, state: SweepState) -> Array:
-        return self.target.position(state.chains).T
+        return self.target.position(state.chains).T[: len(state.batch)]
 
     def step(self, rng_key: Array, state: SweepState) -> tuple[SweepState, Heat]:
         """The random numbers depend on the key and on `done`, so one key may serve every step."""
         heat = self.schedule(state.done)
-        dice = dice_of(rng_key, state.done, state.row_words, count_of(state.chains), self.share)
+        dice = dice_of(rng_key, state.done, state.row_words, len(state.batch), self.share)
         real = jnp.float64 if self.target.dtype.itemsize == 8 else jnp.float32
-        target = self.target.during(jnp.asarray(heat.progress, jnp.float32), dice.numbers)
+        target = self.target.during(jnp.asarray(heat.progress, jnp.float32), dice)
         temperature = jnp.asarray(heat.temperature)
         allowance = self.rule(target, dice, (temperature / jnp.asarray(target.unit, temperature.dtype)).astype(real))
         if self.clamped is not None:
@@ -71,22 +72,17 @@ class Sweep:
         return lax.fori_loop(0, count, lambda _, state: self.step(key, state)[0], state)
 
 
-def dice_of(key: Array, index: Array | int, rows: Array, chains: int, share: Share | None) -> Dice:
-    words, turn = jax.random.key_data(key), scramble(jnp.asarray(index).astype(jnp.uint32))
-    salt, (first, total) = scramble(words[0] + turn), share or (0, chains)
-    return Dice(
-        (salt, scramble(words[-1] ^ scramble(salt + 1))), rows, first + jnp.arange(chains, dtype=jnp.int32), total
-    )
-
-
-def _row_words(rows: int) -> Array:
-    return scramble(jnp.arange(rows, dtype=jnp.uint32))
-
-
-def random_points(key: Array, space: Space, chains: int, share: Share | None = None) -> Array:
-    """Indices of shape (chains, n)."""
-    words = dice_of(key, -1, _row_words(space.n), chains, share).words()(0, space.n).T
-    return words >> 31 == 1 if space.is_binary else (words % space.sizes[None].astype("uint32")).astype(jnp.int32)
+def annealing(
+    target: Target,
+    rule: Rule,
+    schedule: Callable[[Array], Heat],
+    chains: int,
+    clamped: Array | None = None,
+    share: Share | None = None,
+) -> Sweep:
+    """The quickest sweep for so many chains in all."""
+    packs = rule is metropolis and clamped is None and chains >= _WORTH_PACKING
+    return Sweep(target.packed() if packs else target, rule, schedule, clamped, share)
 
 
 def descend(target: Target, x: Array, clamped: Array | None = None, most: int = _LONGEST_DESCENT) -> Array:

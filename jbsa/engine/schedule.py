@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.annealing.sweep import Heat, descend, random_points
-from jbsa.annealing.target import Target
 from jbsa.core.space import Space
+from jbsa.engine.dice import dice_of, random_points, row_words
+from jbsa.engine.sweep import Heat, descend
+from jbsa.engine.target import Target
 
 _PILOTS = 32
 _PILOT_SWEEPS = 4
@@ -29,7 +30,7 @@ _ROUNDING = 8  # times the type's precision
 def log_temperatures(target: Target, x: Array, clamped: Array | None = None) -> Array:
     """Evenly spaced knots of the schedule, hottest first. `x` holds random points, one a row."""
     real = jnp.result_type(float)
-    target = target.during(jnp.float32(0), jnp.zeros(1, jnp.int32))
+    target = target.during(jnp.float32(0), dice_of(jax.random.key(0), 0, row_words(0), 1))
     both = jnp.concatenate([x, descend(target, x, clamped, _PILOT_SWEEPS)])
     losses = abs(target.losses(target.init(both.T)).astype(real))
     if clamped is not None:
@@ -55,7 +56,7 @@ def pilots(space: Space) -> Array:
     return random_points(jax.random.key(0), space, _PILOTS)
 
 
-def heat_at(knots: Array, index: Array, length: Array | int) -> Heat:
+def heat_at(knots: Array, length: Array | int, index: Array) -> Heat:
     """Of one sweep of an anneal that has `length` in all."""
     progress = jnp.minimum((index + 1).astype(knots.dtype) / jnp.asarray(length, knots.dtype), 1)
     place = progress * (len(knots) - 1)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.annealing.layout import TILE_DEPTH, Layout, Run, Wiring
 from jbsa.core.indexing import entry, rows_of, with_rows
+from jbsa.engine.layout import TILE_DEPTH, Layout, Run, Wiring
 
 T = TypeVar("T")
 _DEEPEST_UNROLLED = 64

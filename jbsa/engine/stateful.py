@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.annealing.target import SparseTarget
-from jbsa.annealing.tour import Step
 from jbsa.core.indexing import gather, scatter
+from jbsa.engine.target import SparseTarget
+from jbsa.engine.tour import Step
 
 
 class TermChains(NamedTuple):
@@ -39,21 +39,21 @@ class TermTarget(SparseTarget):
     def position(self, chains: TermChains) -> Array:
         return gather(chains.made, self.tour.layout.wiring.row[: self.n])
 
-    def delta(self, chains: TermChains, step: Step) -> Array:
-        made = step.read(chains.made)
+    def delta(self, chains: TermChains, move: Step) -> Array:
+        made = move.read(chains.made)
 
         def loss(terms: Array, *details: Array) -> Array:
             states = gather(chains.terms, terms)
             return self.loss(states, jnp.broadcast_to(made, states.shape), *(part[..., None] for part in details))
 
-        return step.total(loss, self.dtype)
+        return move.total(loss, self.dtype)
 
-    def apply(self, chains: TermChains, step: Step, made: Array) -> TermChains:
-        before = step.read(chains.made)
+    def apply(self, chains: TermChains, move: Step, made: Array) -> TermChains:
+        before = move.read(chains.made)
 
-        def move(states: Array, terms: Array, *details: Array) -> Array:
+        def shift(states: Array, terms: Array, *details: Array) -> Array:
             old = gather(states, terms)
             new = self.moved(old, before[None], *(part[..., None] for part in details))
             return scatter(states, terms, jnp.where(made[None], new, old))
 
-        return TermChains(step.write(chains.made, before ^ made), step.fold(move, chains.terms))
+        return TermChains(move.write(chains.made, before ^ made), move.fold(shift, chains.terms))

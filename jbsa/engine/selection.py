@@ -4,12 +4,11 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jbsa.annealing.assignment import exchange_rows
-from jbsa.annealing.target import Allowance, Target
 from jbsa.core.indexing import entry
 from jbsa.core.noise import scramble
+from jbsa.engine.exchanges import Exchanges
 
 _PARTNERS = 16
 
@@ -21,17 +20,12 @@ def partners(n: int) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Selection(Target):
+class Selection(Exchanges):
     """To raise `linear @ x + x @ matrix @ x / 2`."""
 
     ones: int
-    pairs: Array
     matrix: Array  # symmetric, with a zero diagonal
     linear: Array
-
-    @property
-    def rows(self) -> int:
-        return len(self.pairs)
 
     def init(self, x: Array) -> Array:
         """Ones are added or dropped at random until their number is right."""
@@ -41,15 +35,9 @@ class Selection(Target):
     def position(self, chains: Array) -> Array:
         return chains > 0
 
-    def losses(self, chains: Array) -> Array:
-        return lax.map(lambda pair: self._loss(chains, *pair), self.pairs)
-
-    def sweep(self, chains: Array, allowance: Allowance) -> Array:
-        return exchange_rows(chains, self.pairs, self._loss, allowance)
-
-    def _loss(self, chains: Array, first: Array, second: Array) -> Array:
+    def delta(self, chains: Array, move: Array) -> Array:
+        first, second = move
         weights, change = entry(self.matrix, first), entry(chains, second) - entry(chains, first)
         pulls = jnp.matmul(weights - entry(self.matrix, second), chains, precision="highest")
-        return change**2 * entry(weights, second) - change * (
-            entry(self.linear, first) - entry(self.linear, second) + pulls
-        )
+        fields = entry(self.linear, first) - entry(self.linear, second) + pulls
+        return (change**2 * entry(weights, second) - change * fields)[None]

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.annealing.layout import Layout, lay_out
-from jbsa.annealing.target import Allowance, SparseTarget
-from jbsa.annealing.tour import Step, Tour
 from jbsa.core.indexing import gather, scatter
+from jbsa.engine.layout import Layout, lay_out
+from jbsa.engine.target import Allowance, SparseTarget
+from jbsa.engine.tour import Step, Tour
 
 
 class CategoryLayout(NamedTuple):
@@ -67,32 +67,32 @@ class Categories(SparseTarget):
     def rows_moving(self, variables: Array) -> Array:
         return jnp.tile(super().rows_moving(variables), self.turns)
 
-    def delta(self, chains: CategoryChains, step: Step) -> Array:
-        change = self._change(chains, step)
+    def delta(self, chains: CategoryChains, move: Step) -> Array:
+        change = self._change(chains, move)
 
         def loss(terms: Array, strides: Array) -> Array:
             places = gather(chains.terms, terms)
             moved = places + strides[..., None] * jnp.broadcast_to(change, places.shape)
             return gather(self.entries, places) - gather(self.entries, moved)
 
-        return step.total(loss, self.dtype)
+        return move.total(loss, self.dtype)
 
-    def apply(self, chains: CategoryChains, step: Step, made: Array) -> CategoryChains:
-        change = jnp.where(made, self._change(chains, step), 0)
+    def apply(self, chains: CategoryChains, move: Step, made: Array) -> CategoryChains:
+        change = jnp.where(made, self._change(chains, move), 0)
 
-        def move(places: Array, terms: Array, strides: Array) -> Array:
+        def shift(places: Array, terms: Array, strides: Array) -> Array:
             return scatter(places, terms, gather(places, terms) + strides[..., None] * change[None])
 
         return CategoryChains(
-            step.write(chains.values, step.read(chains.values) + change), step.fold(move, chains.terms)
+            move.write(chains.values, move.read(chains.values) + change), move.fold(shift, chains.terms)
         )
 
     @property
     def _turns(self) -> Array:
         return jnp.arange(self.turns, dtype=jnp.int32)
 
-    def _change(self, chains: CategoryChains, step: Step) -> Array:
-        values, sizes = step.read(chains.values), step.read(self.sizes)[:, None]
+    def _change(self, chains: CategoryChains, move: Step) -> Array:
+        values, sizes = move.read(chains.values), move.read(self.sizes)[:, None]
         mirrored = self.turn % sizes - values
         return jnp.where(mirrored < 0, mirrored + sizes, mirrored) - values
 

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.layout import Layout, lay_out
-from jbsa.annealing.target import SparseTarget
-from jbsa.annealing.tour import Step, Tour
 from jbsa.core.indexing import gather
+from jbsa.engine.layout import Layout, lay_out
+from jbsa.engine.packed import PackedPairs
+from jbsa.engine.target import SparseTarget
+from jbsa.engine.tour import Step, Tour
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,10 @@ class Pairs(SparseTarget):
     """A bit is a byte of all zeros or all ones, so that weighing it is an AND and not a multiplication."""
 
     linear: Array  # by row
+    in_bits: PackedPairs | None = None
+
+    def packed(self) -> SparseTarget:
+        return self.in_bits or self
 
     def init(self, x: Array) -> Array:
         return self.tour.layout.by_row(-x.astype(jnp.int8))
@@ -24,30 +29,41 @@ class Pairs(SparseTarget):
     def position(self, chains: Array) -> Array:
         return gather(chains, self.tour.layout.wiring.row) < 0
 
-    def delta(self, chains: Array, step: Step) -> Array:
+    def delta(self, chains: Array, move: Step) -> Array:
         def pull(neighbours: Array, weights: Array) -> Array:
             bits, weights = gather(chains, neighbours), weights[..., None]
             return (
                 jnp.where(bits < 0, weights, 0) if weights.dtype.kind == "f" else bits.astype(weights.dtype) & weights
             )
 
-        field = step.total(pull, self.dtype) + step.read(self.linear)[:, None]
-        return jnp.where(step.read(chains) < 0, field, -field)
+        field = move.total(pull, self.dtype) + move.read(self.linear)[:, None]
+        return jnp.where(move.read(chains) < 0, field, -field)
 
-    def apply(self, chains: Array, step: Step, made: Array) -> Array:
-        own = step.read(chains)
-        return step.write(chains, jnp.where(made, ~own, own))
+    def apply(self, chains: Array, move: Step, made: Array) -> Array:
+        own = move.read(chains)
+        return move.write(chains, jnp.where(made, ~own, own))
 
 
 def pair_layout(n: int, pairs: np.ndarray) -> Layout:
     return lay_out(n, pairs.T.ravel(), np.tile(np.arange(len(pairs)), 2))
 
 
-def pair_target(layout: Layout, pairs: Array, weights: Array, linear: Array, unit: Array | float) -> Pairs:
+def pair_target(
+    layout: Layout, pairs: Array, weights: Array, linear: Array, unit: Array | float, size: int | None
+) -> Pairs:
     """To raise `unit * (sum(linear * x) + sum(weights * x[i] * x[j]))`.
 
     The type of `linear` holds a whole loss, and that of `weights` the sum of a tile. Whole sums may wrap on the way.
+    `size` is that of all the weights but zeros, if they have just one.
     """
     neighbours = gather(layout.wiring.row, pairs[:, ::-1].T.ravel())
     tour = Tour(layout, (neighbours, 0), (jnp.tile(weights, 2), 0))
-    return Pairs(dtype=linear.dtype, unit=unit, tour=tour, linear=layout.by_row(linear))
+    target = Pairs(dtype=linear.dtype, unit=unit, tour=tour, linear=layout.by_row(linear))
+    if size is None or tour.plan is None or linear.dtype != jnp.int8:
+        return target
+    lowest, highest = (
+        layout.by_row(linear.astype(jnp.int32).at[pairs].add(side(weights, 0).astype(jnp.int32)[:, None]))
+        for side in (jnp.minimum, jnp.maximum)
+    )
+    in_bits = PackedPairs(dtype=linear.dtype, unit=unit, tour=tour, size=size, least_gains=(lowest, -highest))
+    return dataclasses.replace(target, in_bits=in_bits)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.annealing.layout import Layout
-from jbsa.annealing.stateful import TermTarget
-from jbsa.annealing.tour import Tour
+from jbsa.engine.dice import Dice
+from jbsa.engine.layout import Layout
+from jbsa.engine.stateful import TermTarget
+from jbsa.engine.tour import Tour
 
 _LADDER = np.geomspace(1, 30, 64, dtype=np.float32)
 _LADDER_STRIDE = 37  # so that even a few chains spread over it
@@ -30,13 +31,18 @@ class Clauses(TermTarget):
     penalties: tuple[Array, Array] | None  # the least and the greatest
     penalty: Array | None = None  # of each chain, at present
 
-    def during(self, progress: Array, chains: Array) -> Self:
+    def during(self, progress: Array, dice: Dice) -> Self:
         if self.penalties is None:
             return self
         least, greatest = self.penalties
-        usual = least * jnp.asarray(_LADDER, self.dtype)[chains * _LADDER_STRIDE % len(_LADDER)]
+        usual = least * jnp.asarray(_LADDER, self.dtype)[dice.numbers * _LADDER_STRIDE % len(_LADDER)]
         ramp = jnp.maximum(1 - (1 - progress.astype(self.dtype)) / _RAMP_SHARE, 0)
         return dataclasses.replace(self, penalty=usual * (greatest / least) ** ramp)
+
+    def penalised(self, cost: Array | float) -> Self:
+        if self.penalties is None:
+            return self
+        return dataclasses.replace(self, penalties=None, penalty=jnp.asarray(cost, self.dtype))
 
     def term_states(self, x: Array) -> Array:
         variables, signs, clauses = self.literals

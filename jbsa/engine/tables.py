@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jbsa.annealing.layout import Layout, lay_out
-from jbsa.annealing.stateful import TermChains, TermTarget
-from jbsa.annealing.tour import Tour
 from jbsa.core.indexing import gather
+from jbsa.engine.layout import Layout, lay_out
+from jbsa.engine.stateful import TermChains, TermTarget
+from jbsa.engine.tour import Tour
 
 _MOST_TOUCHED = 128  # a hyperedge next to more terms than this gets no move of its own, which bounds memory
 

@@ -3,40 +3,23 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.annealing.target import Allowance, Target
-from jbsa.core.indexing import rows_of
+from jbsa.core.indexing import gather, rows_of
 from jbsa.core.noise import scramble
 from jbsa.core.platform import is_wide
+from jbsa.engine.dice import Dice
+from jbsa.engine.target import Allowance, Target
+from jbsa.hypergraph import bits
 
 WINDOW = 64  # chains are divided between cores and devices only at multiples of this
 _ONE_WINDOW = 2048
-
-
-class Dice(NamedTuple):
-    """A chain's luck depends on the salt and its number, and not on how the chains are divided."""
-
-    salt: tuple[Array, Array]  # two random words
-    rows: Array  # a fixed random word for each
-    numbers: Array  # of the chains, consecutive
-    total: int  # the chains in all shares
-
-    def words(self) -> Callable[[Array | int, int], Array]:
-        """A random word for each of some rows, and each chain."""
-        by_row, by_chain = lax.optimization_barrier((self.by_row(), self.by_chain(self.numbers)))
-        return lambda first, count: scramble(rows_of(by_row, first, count)[:, None] + by_chain[None])
-
-    def by_row(self) -> Array:
-        # Any more arithmetic, and inside a user's jit XLA would share this tiny kernel between cores, at great cost.
-        return self.rows * (self.salt[0] | 1) + self.salt[1]
-
-    def by_chain(self, numbers: Array) -> Array:
-        return scramble(numbers.astype(jnp.uint32) ^ self.salt[1])
+_PACKED_TABLE, _PACKED_WINDOW = 4096, 1024  # in words, and in chains
 
 
 Rule = Callable[[Target, Dice, Array], Allowance]
@@ -55,26 +38,46 @@ def heat_bath(target: Target, dice: Dice, temperature: Array) -> Allowance:
     return allowance
 
 
-def metropolis(target: Target, dice: Dice, temperature: Array) -> Allowance:
-    """A move is made with probability exp(-loss / temperature). For optimising only.
+def hashed_metropolis(target: Target, dice: Dice, temperature: Array) -> Allowance:
+    """A move is made with probability exp(-loss / temperature). Each chain may have a temperature of its own."""
+    words = dice.words()
+    return lambda first, count: _scaled(-jnp.log(_uniform(words(first, count))), temperature)
 
-    On a CPU, random numbers would cost more than the moves. So each row reads random windows of one shuffled table of
-    exponential quantiles, which never allows a move less likely than half the inverse of its size.
-    """
-    if is_wide():
-        words = dice.words()
-        return lambda first, count: _scaled(-jnp.log(_uniform(words(first, count))), temperature)
-    chains, bits = len(dice.numbers), 16 if target.rows >= 1024 else 14
-    table = _scaled(jnp.asarray(np.resize(_exponential_quantiles(2**bits), 2**bits + _ONE_WINDOW)), temperature)
+
+def metropolis(target: Target, dice: Dice, temperature: Array) -> Allowance:
+    """The same for optimising only. Where random numbers would cost more than the moves, they come from a table."""
+    rule = _from_planes if target.chains_a_word > 1 else hashed_metropolis if is_wide() else _from_quantiles
+    return rule(target, dice, temperature)
+
+
+def _from_planes(target: Target, dice: Dice, temperature: Array) -> Allowance:
+    """Each row reads random windows of a table that is drawn for this sweep, and packed as the chains are."""
+    drawn = -jnp.log(_uniform(dice.noise().bits(bits.WORD, _PACKED_TABLE))) * temperature
+    most = np.iinfo(target.dtype).max
+    table = bits.pack_planes(jnp.minimum(jnp.ceil(drawn), most).astype(jnp.int32), most.bit_length())
+    numbers = dice.numbers[:: bits.WORD]
+    windows = dice._replace(numbers=numbers // _PACKED_WINDOW).words()
+
+    def allowance(first: Array | int, count: int) -> Array:
+        place = (windows(first, count) + (numbers // bits.WORD).astype(jnp.uint32)[None]) % _PACKED_TABLE
+        return jnp.stack([gather(plane, place) for plane in table])
+
+    return allowance
+
+
+def _from_quantiles(target: Target, dice: Dice, temperature: Array) -> Allowance:
+    """Each row reads random windows of one shuffled table, which lacks the rarest moves."""
+    chains, digits = len(dice.numbers), 16 if target.rows >= 1024 else 14
+    table = _scaled(jnp.asarray(np.resize(_exponential_quantiles(2**digits), 2**digits + _ONE_WINDOW)), temperature)
     if target.dtype.kind == "i" and target.dtype.itemsize <= 4:
         table = jnp.minimum(jnp.ceil(table), min(np.iinfo(target.dtype).max, 2**31 - 128)).astype(target.dtype)
     # Chains that lay a table's length apart in one window would repeat each other.
     if dice.total <= _ONE_WINDOW:
-        window, starts = chains, (dice.by_row() >> 32 - bits).astype(jnp.int32) + dice.numbers[0]
+        window, starts = chains, (dice.by_row() >> 32 - digits).astype(jnp.int32) + dice.numbers[0]
     else:
         window, starts = (
             WINDOW,
-            scramble(dice.by_row()[:, None] + dice.by_chain(dice.numbers[None, ::WINDOW])) >> 32 - bits,
+            scramble(dice.by_row()[:, None] + dice.by_chain(dice.numbers[None, ::WINDOW])) >> 32 - digits,
         )
     table, starts = lax.optimization_barrier((table, starts.astype(jnp.int32)))
 
@@ -84,6 +87,12 @@ def metropolis(target: Target, dice: Dice, temperature: Array) -> Allowance:
         return windows if window == chains else windows.reshape(count, -1)[:, :chains]
 
     return allowance
+
+
+def metropolis_step(key: Array, target: Target, chains: Any, move: Any) -> tuple[Any, Array]:
+    """Make a move with probability min(1, exp(-loss)). Also returns whether it was made."""
+    shape = jax.eval_shape(lambda: target.delta(chains, move)).shape
+    return target.offer(chains, move, jax.random.exponential(key, shape, jnp.float32))
 
 
 def downhill(target: Target, dice: Dice, temperature: Array) -> Allowance:
@@ -118,7 +127,7 @@ def _uniform(words: Array) -> Array:
 
 
 def _scaled(noise: Array, temperature: Any) -> Array:
-    return noise.astype(temperature.dtype) * temperature
+    return noise.astype(temperature.dtype) * temperature.reshape(*[1] * (noise.ndim - 1), -1)
 
 
 @functools.cache

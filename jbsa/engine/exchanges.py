@@ -1,0 +1,34 @@
+"""Moves that trade two rows of the chains, and so keep a constraint that a flip would break."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbsa.core.indexing import entry, with_rows
+from jbsa.engine.target import Allowance, Target
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Exchanges(Target):
+    """A move is one of `pairs`. A subclass says what it would lose."""
+
+    pairs: Array
+
+    @property
+    def rows(self) -> int:
+        return len(self.pairs)
+
+    def apply(self, chains: Array, move: Array, made: Array) -> Array:
+        first, second = move
+        own, other = entry(chains, first)[None], entry(chains, second)[None]
+        return with_rows(with_rows(chains, first, jnp.where(made, other, own)), second, jnp.where(made, own, other))
+
+    def sweep(self, chains: Array, allowance: Allowance) -> Array:
+        def exchange(row: Array, chains: Array) -> Array:
+            return self.offer(chains, entry(self.pairs, row), allowance(row, 1))[0]
+
+        return lax.fori_loop(0, self.rows, exchange, chains)
+
+    def losses(self, chains: Array) -> Array:
+        return lax.map(lambda pair: self.delta(chains, pair)[0], self.pairs)
