@@ -11,6 +11,7 @@ from scipy import stats
 import jbsa
 from jbsa import problems
 from jbsa.algorithms.enumeration import numbered
+from jbsa.api import on_host, runs
 from jbsa.core.platform import forms
 from jbsa.hypergraph import bits
 from jbsa.problems.dense import DenseQuadratic
@@ -242,10 +243,13 @@ def test_memory_follows_the_terms():
     assert isinstance(small_problem("dense"), DenseQuadratic)
 
 
-def test_solve_anneals_longer_and_longer_and_keeps_the_best():
-    problem = dataclasses.replace(problems.spin_glass(64), sense="min")
-    result = jbsa.solve(problem, max_evaluations=64 * 8)
-    assert result.state.search.length > 500
+@pytest.mark.parametrize(("options", "ends"), [({}, [1, 3, 30]), ({"target": -999}, [1, 3, 6, 11, 19, 30])])
+def test_the_anneals_of_solve_grow_and_the_last_ends_with_the_budget(options, ends, monkeypatch):
+    problem, seen, after = dataclasses.replace(problems.spin_glass(64), sense="min"), [], runs.Run.after
+    monkeypatch.setattr(on_host, "MAX_CHUNK", 1)
+    monkeypatch.setattr(runs.Run, "after", lambda run, state, *rest: seen.append(state) or after(run, state, *rest))
+    result = jbsa.solve(problem, max_evaluations=64 * 30, **options)
+    assert [state.generation for state in seen if state.search.done == 0] == ends
     assert problem(result.x) == result.fun == result.history.best_value.min() < -70
 
 

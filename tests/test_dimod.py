@@ -129,8 +129,8 @@ def test_an_unknown_keyword_is_a_warning():
 
 
 def test_models_of_similar_sizes_share_a_program(monkeypatch):
-    traces, sweep = [], anneal.Sweep
-    monkeypatch.setattr(anneal, "Sweep", lambda *parts: (traces.append(1), sweep(*parts))[1])
+    traces, sweep = [], anneal.annealing
+    monkeypatch.setattr(anneal, "annealing", lambda *parts: (traces.append(1), sweep(*parts))[1])
     with jbsa.core.platform.forms("narrow"):
         for n, edges in (200, 590), (210, 610), (220, 630):
             sample(dimod.generators.gnm_random_bqm(n, edges, "SPIN", random_state=n), num_reads=7, num_sweeps=11)

@@ -13,6 +13,7 @@ import numpy as np
 from jbsa.algorithms.annealing import default_knots
 from jbsa.core import checks, platform
 from jbsa.core.extras import require
+from jbsa.core.lattice import size_class
 from jbsa.drivers.anneal import checked_betas, final_states
 from jbsa.engine.rules import WINDOW, Lazy, Rule, heat_bath, metropolis
 from jbsa.problems.base import Problem
@@ -186,7 +187,7 @@ def _problem_of(bqm: Any, labels: list[Any]) -> tuple[Problem, float]:
     # Only ratios matter to the search, and a power of two rounds nothing.
     total = abs(linear).sum() + abs(couplings).sum()
     scale = 2.0 ** (math.frexp(total)[1] - 1) if total > 2**60 or 0 < total < 1e-20 else 1
-    n = _size_class(len(labels))
+    n = _padded_size(len(labels))
     pairs = _with_idle_pairs(np.sort(np.stack([rows, columns], 1).astype(np.int64), 1), n)
     couplings, linear = (
         as_weights("biases", np.pad(part / scale, (0, size - len(part))))
@@ -196,14 +197,13 @@ def _problem_of(bqm: Any, labels: list[Any]) -> tuple[Problem, float]:
     return from_entries("biases", form, n, pairs, couplings, linear, sense="min"), scale
 
 
-def _size_class(size: int) -> int:
+def _padded_size(size: int) -> int:
     """Models of one class share a compiled program. An accelerator compiles for the wiring in any case."""
-    step = 1 if platform.is_wide() else max(2 ** size.bit_length() // 8, 16)
-    return max(-(-size // step), 1) * step
+    return max(size, 1) if platform.is_wide() else size_class(max(size, 1))
 
 
 def _with_idle_pairs(pairs: np.ndarray, n: int) -> np.ndarray:
-    spare = _size_class(len(pairs)) - len(pairs)
+    spare = _padded_size(len(pairs)) - len(pairs)
     if 2 * len(pairs) > DENSE_SHARE * n * n:
         return pairs
     drawn = np.unique(np.sort(np.random.default_rng(0).integers(n, size=(4 * spare + 64, 2)), 1), axis=0)

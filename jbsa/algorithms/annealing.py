@@ -20,7 +20,6 @@ from jbsa.engine.sweep import annealing, descend
 from jbsa.problems.base import Problem, with_terms
 
 _LONGEST = 2**22
-_OPENING = 0.05
 
 
 class AnnealingSearch(NamedTuple):
@@ -39,6 +38,7 @@ class Annealing(Algorithm):
     stretch: int = static()  # sweeps a generation; an anneal has a whole number of generations
     growth: float | Array
     generations: Array | int = 0  # that the run is expected to have; 0 if that is not known
+    opening: Array | float = 0.05  # the share of those that go to short anneals
 
     @property
     def batch_size(self) -> int:
@@ -65,8 +65,8 @@ class Annealing(Algorithm):
         stretches = jnp.ceil(jnp.minimum(search.length.astype(float) * self.growth, _LONGEST) / self.stretch)
         # A long anneal does more than several short ones, so after a few of those one takes all the time that is left.
         left = self.generations - state.generation
-        last = (left > 0) & (state.generation >= _OPENING * self.generations)
         stretches = jnp.where(left == 0, 1, stretches.astype(jnp.int32))  # any time to spare begins anew
+        last = (left > 0) & ((state.generation >= self.opening * self.generations) | (2 * stretches > left))
         longer = jnp.where(last, jnp.minimum(left, _LONGEST // self.stretch), stretches) * self.stretch
         return select(search.done >= search.length, self.start(key)._replace(length=longer), search)
 

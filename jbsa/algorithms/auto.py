@@ -71,6 +71,10 @@ class AutoBSA(Algorithm):
         return self.fixed_batch or ROWS
 
     @property
+    def has_short_batches(self) -> bool:
+        return self.fixed_batch is None
+
+    @property
     def lattice(self) -> Lattice:
         return dataclasses.replace(self.points, num_ones=self.num_ones)
 
@@ -218,18 +222,17 @@ class AutoBSA(Algorithm):
         log = state.search.log
         return (log.told + self.batch_size > log.capacity) & (log.capacity < logs.largest_capacity(self.points))
 
-    def enlarged(self, state: State, rows: int = 0) -> State:
-        """With room in the log for a further batch, or for `rows` further rows."""
+    def enlarged(self, state: State) -> State:
+        return self.with_room(state, self.batch_size)
+
+    def with_room(self, state: State, rows: int) -> State:
         log, largest = state.search.log, logs.largest_capacity(self.points)
-        capacity, needed = (
-            log.capacity,
-            (rows or self.batch_size) + (0 if checks.is_traced(log.told) else int(np.max(log.told))),
-        )
-        while capacity < min(needed, largest) and needed - (rows or self.batch_size) <= log.capacity:
+        capacity, told = log.capacity, 0 if checks.is_traced(log.told) else int(np.max(log.told))
+        while capacity < min(told + rows, largest) and told <= log.capacity:
             capacity = min(8 * capacity, largest)
-        return state._replace(
-            search=state.search._replace(log=log if capacity == log.capacity else logs.enlarged(log, capacity))
-        )
+        if capacity == log.capacity:
+            return state
+        return state._replace(search=state.search._replace(log=logs.enlarged(log, capacity)))
 
     @property
     def workspace(self) -> int:

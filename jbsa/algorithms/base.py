@@ -166,6 +166,11 @@ class Algorithm:
         """The number of rows that `ask` returns: `batch_size`, and under noise room for some repeats."""
         return self.batch_size + racing.room(self.batch_size) * (self.noisy and not self.keeps_log)
 
+    @property
+    def has_short_batches(self) -> bool:
+        """Whether most rows of a batch may be inactive, so that evaluating it in chunks saves time."""
+        return False
+
     def constrained(self, num_ones: int | tuple[int | None, int | None]) -> Self:
         """The same algorithm, proposing only strings with this many ones, or with (least, most)."""
         if self.space is not None and not self.space.is_binary:
@@ -200,6 +205,10 @@ class Algorithm:
 
     def enlarged(self, state: State) -> State:
         """The same state with more room, for drivers that can change shapes."""
+        return state
+
+    def with_room(self, state: State, rows: int) -> State:
+        """The same state, able to take in so many further rows."""
         return state
 
 

@@ -62,10 +62,10 @@ class Enumeration(Algorithm):
         return numbered(self._numbers(batch), self.variables.sizes).astype(self.variables.dtype)
 
 
-def numbered(numbers: Array, sizes: Any) -> Array:
-    """The points with these numbers, as indices. The first variable changes fastest."""
-    sizes = jnp.asarray(sizes)
-    return numbers[:, None] // (jnp.cumprod(sizes, dtype=jnp.int32) // sizes)[None] % sizes[None]
+def numbered(numbers: Any, sizes: Any, xp: Any = jnp) -> Any:
+    """The points with these numbers, as indices, with NumPy or JAX. The first variable changes fastest."""
+    sizes = xp.asarray(sizes)
+    return numbers[:, None] // (xp.cumprod(sizes, dtype=jnp.int32) // sizes)[None] % sizes[None]
 
 
 def enumeration(space: Space, ones: Any = None) -> Enumeration:

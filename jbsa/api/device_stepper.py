@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 from jbsa.algorithms.base import Algorithm, State
 from jbsa.api.runs import Run, unstack
 from jbsa.core import devices, platform
-from jbsa.core.compiled import HOT, compiled
+from jbsa.core.compiled import compiled
+from jbsa.core.platform import Load
 from jbsa.core.pytrees import take
 from jbsa.drivers.limited import Limits, Stop, generations
 from jbsa.drivers.objective import Objective
@@ -41,8 +42,9 @@ def _advance(mesh: Mesh | None, room: int, keys: Any, states: State, *shared: An
     return devices.spread(mesh, together, shared, keys, states)
 
 
-_LIGHT, _HEAVY, _LONG = (
-    compiled(0, 1, large=True, options=own)(_advance) for own in (platform.SMALL_KERNELS, platform.LARGE_KERNELS, HOT)
+_ON_ONE_CORE, _ON_ALL_CORES, _OF_MANY_KERNELS = (
+    compiled(0, 1, large=True, options=own)(_advance)
+    for own in (platform.SMALL_KERNELS, platform.LARGE_KERNELS, Load.HEAVY)
 )
 
 
@@ -109,7 +111,7 @@ class DeviceStepper:
             calls.append((keys, states, runs[0].algorithm, self.objective, self.limits, np.int32(stage.chunk)))
         stage.moving += time.perf_counter() - began
         if stage.program is None:
-            program = _LONG if runs[0].algorithm.keeps_log else _HEAVY if self.heavy else _LIGHT
+            program = _OF_MANY_KERNELS if runs[0].algorithm.keeps_log else _ON_ALL_CORES if self.heavy else _ON_ONE_CORE
             stage.program = program.ahead_of_time(self.mesh, self.room, *calls[0])
         fractional, began = self.objective.dtype.kind not in "iu", time.perf_counter()
         outcomes = jax.block_until_ready(devices.side_by_side(stage.program, calls))

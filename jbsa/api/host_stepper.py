@@ -14,12 +14,13 @@ from jbsa.api.runs import Paid, Run
 from jbsa.api.workers import Outcomes
 from jbsa.core import platform, scores
 from jbsa.core.compiled import compiled
+from jbsa.core.platform import Load
 from jbsa.core.reals import Single, is_fractional
 from jbsa.drivers.limited import Limits, Stop, ask_within, generation_keys, stop_of, tell_within
 from jbsa.drivers.limits import rounded_target
 from jbsa.drivers.objective import Objective
 
-_ask, _tell = compiled()(ask_within), compiled()(tell_within)
+_ask, _tell = (compiled(options=Load.MODERATE)(half) for half in (ask_within, tell_within))
 score_rows = compiled(large=True, options=platform.LARGE_KERNELS)(Objective.scores)
 
 

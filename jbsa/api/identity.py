@@ -18,7 +18,18 @@ from jbsa.core import checks
 from jbsa.drivers.limited import Limits, typed
 
 # Fields that depend on the device, the file or the limits, or that the identity states by themselves.
-_INCIDENTAL = "layout", "knots", "stretch", "format", "noisy", "space", "capacity", "fixed_batch"
+_INCIDENTAL = (
+    "layout",
+    "knots",
+    "stretch",
+    "generations",
+    "opening",
+    "format",
+    "noisy",
+    "space",
+    "capacity",
+    "fixed_batch",
+)
 # These are hashes of private fields, so they say nothing once those have changed.
 PRIVATE = "the method's options", "problem"
 

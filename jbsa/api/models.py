@@ -12,6 +12,7 @@ from jbsa.core import scores
 from jbsa.core.compiled import compiled
 from jbsa.core.lattice import Lattice
 from jbsa.core.log import Log
+from jbsa.core.platform import Load
 from jbsa.core.pytrees import take
 from jbsa.drivers.observed import in_room
 from jbsa.learning import dense
@@ -86,7 +87,7 @@ def _inverse(levelled: np.ndarray, values: np.ndarray) -> Any:
     return lambda y: np.interp(y, levelled, values) + slope * (y - np.clip(y, levelled[0], levelled[-1]))
 
 
-@compiled(2)
+@compiled(2, options=Load.MODERATE)
 def _posterior(log: Log, lattice: Lattice, noisy: bool) -> tuple[dense.Posterior, jax.Array, jax.Array]:
     window = dense.window_of(log, lattice, _WINDOW)
     posterior = dense.revise(dense.first_belief(lattice), lattice, window, noisy, jax.numpy.int32(_STEPS), warp=False)[
@@ -95,7 +96,7 @@ def _posterior(log: Log, lattice: Lattice, noisy: bool) -> tuple[dense.Posterior
     return posterior, dense.select_rows(log, len(window.y)), window.y
 
 
-@compiled()
+@compiled(options=Load.MODERATE)
 def _predict(posterior: dense.Posterior, lattice: Lattice, x: jax.Array) -> jax.Array:
     mean, doubt, _ = dense.predict(posterior, dense.features_of(posterior.settings, lattice, lattice.padded(x)))
     return jax.numpy.stack([mean[:, 0], jax.numpy.sqrt(posterior.amplitude[0] * doubt)])

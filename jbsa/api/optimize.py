@@ -1,45 +1,29 @@
 """`maximize` and `minimize`."""
 
-import contextlib
-import dataclasses
 import math
 import os
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jbsa.algorithms.base import Algorithm
-from jbsa.api import checkpoint as checkpoints
-from jbsa.api import in_trace
-from jbsa.api.device_stepper import MAX_CHUNK, DeviceStepper
-from jbsa.api.host_objective import HostObjective
-from jbsa.api.host_stepper import HostStepper, paying_on_host, score_rows
-from jbsa.api.identity import data_in, fingerprint, identity_of
-from jbsa.api.loop import Loop
-from jbsa.api.progress import progress_bar
-from jbsa.api.result import Reporter, Result
-from jbsa.api.rules import Rules
-from jbsa.api.runs import start_runs
+from jbsa.api import in_trace, on_host
+from jbsa.api.request import HostOptions, Request
+from jbsa.api.result import Result
 from jbsa.api.settings import algorithm_of
-from jbsa.api.workers import Map, evaluator
-from jbsa.core import checks, devices, platform, scores
-from jbsa.core.compiled import compiled
+from jbsa.api.workers import Map
+from jbsa.core import checks, platform
 from jbsa.core.space import Space
-from jbsa.drivers import objective as objectives
-from jbsa.drivers.limited import Limits
 from jbsa.drivers.limits import limits_of
-from jbsa.drivers.observed import Evaluations, infeasible, observed_of
+from jbsa.drivers.observed import observed_of
 from jbsa.drivers.run import objective_for
 from jbsa.drivers.width import widening
 from jbsa.problems.base import Problem, in_its_precision
 
 MAX_SEEDS = 1_000_000
-_context_of = compiled()(objectives.fingerprint)
 
 
 def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
@@ -115,17 +99,17 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         >>> jbsa.maximize(lambda x: x[:4].sum() - x[4:].sum(), 8, method="mixing", target=4).x.astype(int).tolist()
         [1, 1, 1, 1, 0, 0, 0, 0]
         """
-        began, space, key = time.perf_counter(), Space.of(n), checks.prng_key("seed", seed)
-        count = 1 if num_seeds is None else checks.whole("num_seeds", num_seeds, 1, MAX_SEEDS)
+        began, key = time.perf_counter(), checks.prng_key("seed", seed)
+        num_seeds = None if num_seeds is None else checks.whole("num_seeds", num_seeds, 1, MAX_SEEDS)
         if callback is not None:
             checks.function("callback", callback)
         if checks.flag("jit", jit) and workers is not None:
             raise ValueError("workers evaluates an ordinary Python function, so it needs jit=False")
         if max_seconds is not None and checks.real("max_seconds", max_seconds, 0) == math.inf:
             max_seconds = None
-        algorithm = algorithm_of(method, space, num_ones, noisy, batch_size)
-        options = {"args": args, "violation": violation, "vectorized": vectorized, "chunk_size": chunk_size}
-        objective = objective_for(algorithm, fun, sense, noisy=noisy, jit=jit, **options)
+        algorithm = algorithm_of(method, Space.of(n), num_ones, noisy, batch_size)
+        calling: dict[str, Any] = {"args": args, "violation": violation, "vectorized": vectorized}
+        objective = objective_for(algorithm, fun, sense, noisy=noisy, jit=jit, chunk_size=chunk_size, **calling)
         limits = limits_of(
             algorithm,
             sense,
@@ -138,113 +122,27 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
             ends_otherwise=max_seconds is not None,
             jit=jit,
         )
-        given, data = observed_of(algorithm, sense, observed, jit), objectives.data_of(fun, args) if jit else []
-
-        def value_at(x: Array) -> Array:
-            """As the user's own call computes it: in a compiled batch, a float sum may round differently."""
-            return jnp.reshape(fun(space.traced_form(x[None] if vectorized else x), *args), ())
-
-        recomputes = jit and not noisy and jnp.issubdtype(objective.dtype, jnp.floating)
-        if platform.under_trace(key, algorithm, objective, limits, given):
-            named = {
-                "checkpoint": checkpoint,
-                "callback": callback,
-                "max_seconds": max_seconds,
-                "where": where,
-                "candidates": candidates,
-            }
-            used = {name: option is not None for name, option in named.items()}
-            in_trace.refuse_host_options(
-                max_evaluations, jit=not jit, progress=progress, shard_population=shard_population, **used
-            )
-            return in_trace.search(
-                key,
-                num_seeds,
-                algorithm,
-                objective,
-                limits,
-                given,
-                data,
-                target is not None,
-                value_at if recomputes else None,
-            )
-
-        if checks.flag("shard_population", shard_population):
-            objective = dataclasses.replace(objective, mesh=devices.all_devices())
-        rule = None if where is None and candidates is None else Rules(algorithm, where, candidates, jit)
-        limits, given = _ruled(limits, given, rule)
-        deadline = math.inf if max_seconds is None else time.time() + max_seconds - (time.perf_counter() - began)
-        host = HostObjective(
-            fun,
-            objectives.total_violation(fun, violation),
-            args,
-            vectorized,
-            objective.chunk_size,
-            algorithm.space,
-            deadline,
+        request = Request(
+            fun=fun,
+            key=key,
+            num_seeds=num_seeds,
+            algorithm=algorithm,
+            objective=objective,
+            limits=limits,
+            observed=observed_of(algorithm, sense, observed, jit),
+            needs_target=target is not None,
+            **calling,
         )
-
-        def identity() -> dict[str, Any]:
-            own = {"num_seeds": count, "violation": violation is not None, "args": fingerprint([*data_in(args)])}
-            return (
-                identity_of(algorithm, sense, key, limits)
-                | own
-                | {"problem": fingerprint(fun) if isinstance(fun, Problem) else None}
-            )
-
-        def score_of(x: np.ndarray) -> np.ndarray | None:
-            if jit:
-                return np.asarray(
-                    score_rows(objective, np.tile(x, (algorithm.width, 1)), np.arange(algorithm.width) == 0, key)
-                )[0]
-            return next(iter(scores.oriented(scores.encode_host(*host(x[None])), sense)), None)
-
-        with contextlib.ExitStack() as stack:
-            store = stack.enter_context(checkpoints.opened(checkpoint, identity))
-            bar = stack.enter_context(
-                progress_bar(progress, max_evaluations and count * max_evaluations, "evaluations")
-            )
-            pay = None if jit else paying_on_host(stack.enter_context(evaluator(host, workers)), sense)
-            runs = start_runs(key, algorithm, sense, count)
-            runs = runs if store is None else store.load(runs, score_of)
-            context: Any = _context_of(data) if data else np.uint32(0)
-            runs = [dataclasses.replace(run, state=run.state._replace(context=context)) for run in runs]
-            if given is not None or store is not None:
-                runs = [(run if given is None else run.informed(given)).within(limits) for run in runs]
-            stepper: DeviceStepper | HostStepper
-            if jit and not (algorithm.keeps_log and (count == 1 or rule)):
-                runs = [run.settled() for run in runs]
-                stepper = DeviceStepper(
-                    objective, limits, count, MAX_CHUNK if callback is None else 1, not isinstance(fun, Problem)
-                )
-            else:
-                journal = (lambda seed, paid: None) if store is None else store.note
-                stepper = HostStepper(objective, pay, workers not in (None, 1), limits, deadline, rule, journal)
-            report = Reporter(sense, num_seeds is not None, target is not None, jit)
-            loop = Loop(runs, stepper, report, began, max_seconds, callback, store)
-            loop.finish(bar)
-        return report(loop.runs, loop.seconds, partial(_as_float, value_at) if recomputes else None)
+        options = HostOptions(
+            checkpoint, callback, max_seconds, jit, workers, progress, shard_population, where, candidates
+        )
+        if not platform.under_trace(key, algorithm, objective, limits, request.observed):
+            return on_host.search(request, options, began, max_evaluations)
+        in_trace.refuse_host_options(options, max_evaluations)
+        return in_trace.search(request)
 
     optimize.__name__ = optimize.__qualname__ = name
     return optimize
-
-
-def _as_float(value_at: Callable[[Array], Array], x: Any) -> float:
-    return float(value_at(jnp.asarray(x)))
-
-
-def _ruled(limits: Limits, given: Evaluations | None, rule: Rules | None) -> tuple[Limits, Evaluations | None]:
-    """Warm starts must keep the rules and be new. An observed row that breaks `where` teaches, but is never best."""
-    starts = limits.starts
-    if rule is not None and starts is not None and not rule.allows(starts, np.ones(len(starts), bool)).all():
-        raise ValueError("x0 has a row that where or candidates rule out")
-    if given is not None and starts is not None:
-        known = {row.tobytes() for row in given.x}
-        new = [row for row in starts if row.tobytes() not in known]
-        limits = limits._replace(starts=np.array(new) if new else None)
-    if given is not None and rule is not None:
-        given = given._replace(scores=infeasible(given.scores, rule.breaks_where(given.x)))
-    return limits, given
 
 
 maximize = _one_call("max", "maximize")

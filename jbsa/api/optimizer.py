@@ -1,6 +1,7 @@
 """A stateful ask/tell object, for evaluations that happen elsewhere."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,12 +18,12 @@ from jbsa.api.identity import check_identity, identity_of
 from jbsa.api.models import prediction
 from jbsa.api.result import Reporter, Result
 from jbsa.api.rules import Rules
-from jbsa.api.runs import Paid, Run, start_runs, unmatched
+from jbsa.api.runs import Paid, Run, among, start_runs, unmatched
 from jbsa.api.settings import algorithm_of
 from jbsa.api.version1 import read_current
 from jbsa.core import checks, scores
 from jbsa.core.space import Space
-from jbsa.drivers.limited import Stop
+from jbsa.drivers.limited import Limits, Stop
 from jbsa.drivers.limits import limits_of, rounded_target
 from jbsa.drivers.observed import Evaluations, evaluations_of, in_room, observed_of
 
@@ -109,7 +110,7 @@ class Optimizer:
                 self._hand_out(self._next_batch())
             return self.space.decode(self._last_asked)
         algorithm = self._needing_log("ask with k, where or candidates")
-        rule = None if where is None and candidates is None else Rules(algorithm, where, candidates)
+        rule = Rules.of(algorithm, where, candidates)
         size = (algorithm.fixed_batch or 8) if k is None else checked_batch_size("k", k, algorithm.points, 0)
         self._hand_out(self._new_rows(size, rule) if size else self._pending[:0])
         return self.space.decode(self._last_asked)
@@ -131,7 +132,7 @@ class Optimizer:
             limits = limits._replace(target=rounded_target(limits.target, np.float32))
         if len(given.x):
             run = self._told_to_log(given) if self._run.algorithm.keeps_log else self._told_in_batch(given)
-            self._run = run.within(limits)
+            self._take(run, limits)
             self._pending, self._last_asked = _less(self._pending, given.x), _less(self._last_asked, given.x)
 
     def forget(self, rows: Any) -> None:
@@ -139,22 +140,32 @@ class Optimizer:
         self._needing_log("forget")
         x = self.space.encode(rows)
         told, waiting = self._run.log.x, self._pending
-        if (unknown := ~_among(x, np.concatenate([told, waiting]))).any():
+        if (unknown := ~among(x, np.concatenate([told, waiting]))).any():
             row = unknown.argmax()
             raise ValueError(f"row {row} of rows was neither told nor asked for: {self.space.decode(x[row])!r:.200}")
-        self._run = without_rows(self._run, _among(told, x)).within(self._limits)
-        self._pending, self._last_asked = (rows[~_among(rows, x)] for rows in (waiting, self._last_asked))
+        self._take(without_rows(self._run, among(told, x)), self._limits)
+        self._pending, self._last_asked = (rows[~among(rows, x)] for rows in (waiting, self._last_asked))
 
     def predict(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """The model's mean and standard deviation of the value at each row, in the user's units. Nothing changes."""
         algorithm, x = self._needing_log("predict"), self.space.encode(rows)
-        return prediction(algorithm, self._run.state, self._sense, x, lambda: self.result.hypergraph)
+        return prediction(algorithm, self._run.state, self._sense, x, lambda: self._fitted.hypergraph)
 
     @property
     def result(self) -> Result:
         """The `Result` so far."""
         report = Reporter(self._sense, batched=False, needs_target=self._options["target"] is not None)
         return report([self._run], time.perf_counter() - self._began)
+
+    @functools.cached_property
+    def _fitted(self) -> Result:
+        """The result for as long as the log is unchanged, so that its hypergraph is fitted once."""
+        return self.result
+
+    def _take(self, run: Run, limits: Limits) -> None:
+        """Go on with a run whose log has changed."""
+        self._run = run.within(limits)
+        vars(self).pop("_fitted", None)
 
     def save(self, path: Any) -> None:
         """Write everything, the rows that wait for values included, atomically and without pickle."""
@@ -216,7 +227,7 @@ class Optimizer:
 
     def _new_rows(self, size: int | None, rule: Rules | None) -> np.ndarray:
         algorithm, run = self._run.algorithm, self._run
-        state = algorithm.enlarged(run.state, len(self._pending) + (size or algorithm.batch_size))
+        state = algorithm.with_room(run.state, len(self._pending) + (size or algorithm.batch_size))
         state = algorithm.with_waiting(state, *in_room(self._pending)) if len(self._pending) else state
         options: dict[str, Any] = {} if size is None else {"size": size, "rule": rule}
         limits = self._limits if rule is None else self._limits._replace(starts=None)
@@ -233,7 +244,7 @@ class Optimizer:
         run = self._run
         if run.state.invalid > 0 or run.state.search.log.told > run.state.evaluations:
             x, told, _ = run.log
-            run = without_rows(run, ~scores.is_valid(told) & _among(x, given.x[scores.is_valid(given.scores)]))
+            run = without_rows(run, ~scores.is_valid(told) & among(x, given.x[scores.is_valid(given.scores)]))
         return run.told(given)
 
     def _asked(self) -> host_stepper.Question:
@@ -250,11 +261,6 @@ class Optimizer:
         question, self._question = self._asked(), None
         fits = len(run.paid) == len(question.rows) and None not in host_stepper.answers(question.rows, run.paid)
         return host_stepper.tell(run, self._limits, question) if fits else run.settled()
-
-
-def _among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    known = {row.tobytes() for row in others}
-    return np.array([row.tobytes() in known for row in rows], bool)
 
 
 def _less(rows: np.ndarray, others: np.ndarray) -> np.ndarray:

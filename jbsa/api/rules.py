@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from jbsa.algorithms.auto import AutoBSA
+from jbsa.algorithms.enumeration import numbered
 from jbsa.core import checks
 from jbsa.core.log import Log
+from jbsa.core.pytrees import concatenate
 from jbsa.learning.dense import Posterior
 from jbsa.sources import batch, promise
 from jbsa.sources.shares import UNIFORM
@@ -37,6 +39,10 @@ class Rules:
             checks.whole("the number of candidates", len(rows), 0, _MOST_CANDIDATES)
             self._list(rows)
 
+    @classmethod
+    def of(cls, algorithm: Any, where: Any, candidates: Any, jit: bool = False) -> "Rules | None":
+        return None if where is None and candidates is None else cls(algorithm, where, candidates, jit)
+
     def allows(self, x: Any, wanted: Any) -> Any:
         rows = np.asarray(x)[:, : self.space.n].astype(self.space.dtype)
         test = self._permits if self.candidates is None else self._members.__contains__
@@ -49,7 +55,7 @@ class Rules:
 
     def applied(self, offers: batch.Offers, search: Search) -> tuple[batch.Offers, Search]:
         if (listed := self.listed(search.log, None)) is not None:
-            offers = batch.joined(
+            offers = concatenate(
                 offers, batch.offer(listed.x[: batch.ROWS], UNIFORM, listed.promise[: batch.ROWS] > -np.inf)
             )
         if (model := search.dense) is not None:  # its rows may be from before the rule
@@ -58,18 +64,13 @@ class Rules:
 
     def may_find_more(self, idle: int) -> bool:
         if idle and self.candidates is None and self.space.size <= _MOST_LISTED:
-            self._list_space()
+            numbers = np.arange(self.space.size, dtype=np.int32)
+            self._list(numbered(numbers, self.space.sizes, np).astype(self.space.dtype))
             return True
         return idle < (_MOST_IDLE if self.candidates is None else 1)
 
     def _only_allowed(self, offers: batch.Offers) -> batch.Offers:
         return offers._replace(real=self.allows(offers.x, offers.real))
-
-    def _list_space(self) -> None:
-        free = np.flatnonzero(self.space.sizes > 1)
-        rows = np.zeros((self.space.size, self.space.n), self.space.dtype)
-        rows[:, free] = np.indices(self.space.sizes[free].tolist(), np.int32).reshape(len(free), len(rows)).T
-        self._list(rows)
 
     def listed(self, log: Log, posterior: Posterior | None) -> promise.Pool | None:
         if self.candidates is None:

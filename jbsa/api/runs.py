@@ -85,8 +85,7 @@ class Run:
 
     def told(self, rows: Evaluations, counted: bool = True) -> "Run":
         """After rows that it did not ask for."""
-        state = self.algorithm.enlarged(self.state, len(rows.x)) if self.algorithm.keeps_log else self.state
-        state = absorb(self.key, self.algorithm, state, rows, counted)
+        state = absorb(self.key, self.algorithm, self.algorithm.with_room(self.state, len(rows.x)), rows, counted)
         run = dataclasses.replace(self.after(state, self.stop), fractional=self.fractional or rows.fractional)
         if not counted and not self.algorithm.keeps_log and scores.beats(state.best_score, self.state.best_score):
             best = run.diary.last._replace(x=np.asarray(state.best_x)[None], scores=np.asarray(state.best_score)[None])
@@ -120,6 +119,11 @@ class Run:
     @property
     def log(self) -> Evaluations:
         return logged(self.algorithm, self.state) if self.algorithm.keeps_log else Evaluations(*self.diary.whole()[2:])
+
+
+def among(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    known = {row.tobytes() for row in others}
+    return np.array([row.tobytes() in known for row in rows], bool)
 
 
 def unmatched(entries: Iterable[bytes], others: Iterable[bytes]) -> np.ndarray:

@@ -16,7 +16,7 @@ from jbsa.api.paced import anneal_well
 from jbsa.api.result import Result
 from jbsa.core import checks
 from jbsa.core.cardinality import bounds_of
-from jbsa.problems.base import Problem, in_its_precision
+from jbsa.problems.base import Problem, checked, in_its_precision
 
 _BLACK_BOX_OPTIONS = ("violation", "num_ones", "where", "candidates", "batch_size")
 _MOST_HOST_POINTS = 2**12  # with jit=False, each is a call from Python
@@ -36,9 +36,7 @@ def solve(problem: Problem, *, method: str | Algorithm = "auto", **options: Any)
     >>> result.fun, result.proven
     (7, True)
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {problem!r:.80}; for a function, use maximize or minimize")
-    problem = problem.on_device()
+    problem = checked(problem, "; for a function, use maximize or minimize").on_device()
     small = np.log2(problem.domain.sizes, dtype=float).sum() <= math.log2(MOST_POINTS)
     if method != "auto" or not problem.sweep_work or not small or _leaves_the_choice(options):
         return _search(problem, method, options)

@@ -11,7 +11,7 @@ from jbsa.chains.arguments import Temperature, instance, log_function, log_value
 from jbsa.chains.priors import Prior, draw_many, first_population, fit_independent
 from jbsa.core import checks
 from jbsa.core.closures import Closure
-from jbsa.core.pytrees import pytree, static, take
+from jbsa.core.pytrees import concatenate, pytree, static, take
 from jbsa.engine.kernel import Kernel
 from jbsa.engine.particles import normalized, resample
 
@@ -90,7 +90,7 @@ class Canonical(Kernel):
 
     def revise(self, population: Any, posterior: Array, survivors: Any) -> Prior:
         """R: the next prior, fitted to both pictures of the posterior: the weighted population and the survivors."""
-        both = jax.tree.map(lambda *rows: jnp.concatenate(rows), population, survivors)
+        both = concatenate(population, survivors)
         return self.fit(both, jnp.concatenate([posterior, jnp.full(len(posterior), 1 / len(posterior), float)]) / 2)
 
 

@@ -5,15 +5,17 @@ for as long as its function lives, so each one here gets a function of its own, 
 """
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
 
 from jbsa.core import platform
+from jbsa.core.platform import Load
 from jbsa.core.pytrees import lenient
 
-QUICK, HOT = "quick", "hot"  # in place of options: see `platform.quick_compiling`
+_BRIEF_SIZE = 2**18  # elements of all the arguments, past which no program is brief
 
 
 class Signature(NamedTuple):
@@ -34,8 +36,10 @@ def _make(program: "Program", signature: Signature) -> Any:
     own.__name__ = own.__qualname__ = program.fun.__name__
     # Only an outermost jit may set the compiler's options.
     options = None if signature.nested else program.options
-    if options in (QUICK, HOT):
-        options = platform.quick_compiling(platform.default_device().platform, options == HOT)
+    if options is Load.BRIEF and sum(map(math.prod, signature.shapes)) > _BRIEF_SIZE:
+        options = Load.MODERATE
+    if isinstance(options, Load):
+        options = platform.quick_compiling(platform.default_device().platform, options)
     return jax.jit(own, compiler_options=options)
 
 
@@ -71,9 +75,12 @@ class Program:
         return self._kept(self, signature), leaves
 
 
-def compiled(*static: int, large: bool = False, options: Any = QUICK, inline: bool = False) -> Callable[[Any], Program]:
+def compiled(
+    *static: int, large: bool = False, options: Any = Load.BRIEF, inline: bool = False
+) -> Callable[[Any], Program]:
     """A decorator. `static` are the places of the arguments that are part of the program.
 
-    With `inline`, a call inside a trace is a plain one, so that nothing here holds on to its arguments.
+    `options` are the compiler's, or the `Load` from which they follow. With `inline`, a call inside a trace is a plain
+    one, so that nothing here holds on to its arguments.
     """
     return lambda fun: Program(fun, static, large, options, inline)

@@ -5,6 +5,7 @@ possible: the wide forms. Kernels that have both ask `is_wide`.
 """
 
 import contextlib
+import enum
 import functools
 import math
 import os
@@ -21,9 +22,23 @@ _CPU_BATCH_BYTES = 2**20  # seeds that run together should stay in the cache
 # The CPU's compiler may use 512-bit vectors. It does not share small kernels between cores, which slows them fourfold.
 LARGE_KERNELS = {"xla_cpu_prefer_vector_width": 512}
 SMALL_KERNELS = {**LARGE_KERNELS, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-# For programs of many kernels that are soon run: half the time to compile. Not every version of XLA has each.
+
+
+class Load(enum.Enum):
+    """How long a program of many kernels runs, which decides how much compiling it repays."""
+
+    BRIEF = enum.auto()  # well under a millisecond a call
+    MODERATE = enum.auto()
+    HEAVY = enum.auto()
+
+
+# Each step up about doubles the time to compile. Not every version of XLA has each option.
 _QUICK = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-_QUICK_ON_CPU = {"xla_cpu_use_fusion_emitters": False}
+_QUICK_ON_CPU = {
+    Load.BRIEF: _QUICK | {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0},
+    Load.MODERATE: _QUICK | {"xla_cpu_use_fusion_emitters": False},
+    Load.HEAVY: _QUICK,
+}
 _QUICK_ON_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _forced: str | None = None
 with jax.core.eval_context():
@@ -53,9 +68,9 @@ def forms(kind: str) -> Iterator[None]:
 
 
 @functools.cache
-def quick_compiling(platform: str, hot: bool) -> dict[str, Any]:
-    """The compiler's options. Those that would slow a `hot` program by half are left out for it."""
-    wanted = _QUICK_ON_GPU if platform != "cpu" else _QUICK if hot else _QUICK | _QUICK_ON_CPU
+def quick_compiling(platform: str, load: Load) -> dict[str, Any]:
+    """The compiler's options."""
+    wanted = _QUICK_ON_CPU[load] if platform == "cpu" else _QUICK_ON_GPU
     return SMALL_KERNELS | {name: value for name, value in wanted.items() if _has_option(name, value)}
 
 

@@ -44,6 +44,11 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def concatenate(*trees: T) -> T:
+    """Along the leading axis of every leaf."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
+
+
 def like(old: T, new: T) -> T:
     """`new` in the dtypes of `old`, as a loop's carry must be whether or not x64 is on."""
     return jax.tree.map(lambda before, after: jnp.asarray(after).astype(before.dtype), old, new)

@@ -142,6 +142,15 @@ class Space:
             [jnp.asarray(table.copy())[column] for table, column in zip(self.numbers, columns, strict=True)]
         )
 
+    def from_traced_form(self, rows: Any) -> Any:
+        """The inverse of `traced_form`, for a space with labels."""
+        cells = jnp.broadcast_arrays(*(jnp.asarray(rows[name]) for name in self.names))
+        found = [
+            (cell[..., None] == table.reshape(*[1] * cell.ndim, -1)).argmax(-1)
+            for cell, table in zip(cells, self.numbers, strict=True)
+        ]
+        return jnp.stack(found, -1).astype(self.dtype)
+
     @functools.cached_property
     def numbers(self) -> list[np.ndarray]:
         """For each variable, what stands for its labels under jit."""
@@ -209,13 +218,7 @@ class Space:
         return array.astype(self.dtype)
 
     def _encode_traced(self, rows: Any, what: str) -> Any:
-        if self.form in ("dict", "list"):
-            cells = [rows[name] for name in self.names]
-            pairs = zip(cells, self.numbers, strict=True)
-            rows = jnp.stack(
-                [(jnp.atleast_1d(cell)[:, None] == np.array([table])).argmax(1) for cell, table in pairs], 1
-            )
-        rows = jnp.asarray(rows)
+        rows = self.from_traced_form(rows) if self.form in ("dict", "list") else jnp.asarray(rows)
         self._check_shape(rows.shape, what)
         return rows.reshape(-1, self.n).astype(self.dtype)
 

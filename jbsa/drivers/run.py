@@ -58,8 +58,7 @@ def objective_for(algorithm: Algorithm, fun: Callable[..., Any], sense: str | No
     """An objective cut to the algorithm's batches. `sense` must be that of a `Problem`, or None."""
     if isinstance(fun, Problem) and sense not in (None, fun.sense):
         raise ValueError(f'the problem\'s sense is "{fun.sense}", not "{sense}"; use jbsa.solve(problem)')
-    adapts = algorithm.keeps_log and algorithm.fixed_batch is None  # type: ignore[attr-defined]
-    if adapts and options["chunk_size"] is None and options.get("jit", True):
+    if algorithm.has_short_batches and options["chunk_size"] is None and options.get("jit", True):
         options["chunk_size"] = platform.evaluation_chunk(8)
     return objective_of(fun, algorithm.variables, sense=sense or "max", batch_size=algorithm.width, **options)
 
@@ -155,8 +154,8 @@ def run_within(
     rows = min(budget, 2**31 if length is None else length * algorithm.width) + (len(given.x) if given else 0)
     room = min(budget, 64 + 4 * budget // algorithm.width, 2**16) if length is None else max(length, 1)
     carried = checks.is_traced(state)
-    if algorithm.keeps_log and state is not None and not carried:
-        state = algorithm.enlarged(state, rows)
+    if state is not None and not carried:
+        state = algorithm.with_room(state, rows)
     objective, limits, known, data = lax.stop_gradient((objective, limits, given and given[:2], data))
     return _run(key, algorithm, objective, limits, state, known, data, length, room, rows, carried, follows)
 
@@ -181,7 +180,7 @@ def _run(
         sign=jnp.int32(1 if objective.sense == "max" else -1), context=fingerprint(data)
     )
     if state is None:
-        state = algorithm.enlarged(fresh, rows) if algorithm.keeps_log else fresh
+        state = algorithm.with_room(fresh, rows)
     else:
         state = _continued(key, algorithm, objective, state._replace(best_value=fresh.best_value), fresh, follows)
     if given is not None:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jbsa.core.lattice import Lattice
 from jbsa.core.noise import Noise
-from jbsa.core.pytrees import like, take
+from jbsa.core.pytrees import concatenate, like, take
 from jbsa.learning import beam, design, evidence, growth
 from jbsa.learning.design import Data
 from jbsa.learning.evidence import Beliefs
@@ -48,7 +48,7 @@ class Model(NamedTuple):
 def blank(lattice: Lattice, splits: Splits, capacity: int, known: Terms | None = None) -> Model:
     """With no weights yet, and no terms of two or more splits but those `known`."""
     capacity, terms = -(-max(capacity, splits.size + 2) // design.CHUNK) * design.CHUNK, first_terms(splits)
-    terms = terms if known is None else jax.tree.map(lambda *parts: jnp.concatenate(parts), terms, known)
+    terms = terms if known is None else concatenate(terms, known)
     index = jnp.arange(capacity)
     terms = take(terms, jnp.where(index < len(terms.valued), index, 0))
     live = jnp.where(index <= splits.size, _is_real(splits, capacity), terms.orders(splits) > 1)
@@ -109,8 +109,8 @@ def _grow(
     linked = growth.propose(noise, splits, old, model.used, z, model.chance, own, links, beliefs)
     valued = beam.propose(noise, data, splits, fit.residual, old, model.chance, products, n, beliefs)
 
-    new = jax.tree.map(lambda *parts: jnp.concatenate(parts), linked.terms, valued.terms)
-    terms = jax.tree.map(lambda *parts: jnp.concatenate(parts), old, new)
+    new = concatenate(linked.terms, valued.terms)
+    terms = concatenate(old, new)
     before = capacity + len(linked.own)
     z = jnp.concatenate([fit.z, fit.rate(new, jnp.pad(valued.novelty, (len(linked.own), 0), constant_values=1))])
     orders, alone, index = terms.orders(splits), _stands_alone(splits, terms), jnp.arange(len(z))

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jbsa.core import checks, platform, reals, scores
 from jbsa.core.compiled import compiled
 from jbsa.core.lattice import Lattice
+from jbsa.core.platform import Load
 from jbsa.core.pytrees import lenient, select, take
 from jbsa.core.space import Space
 from jbsa.learning import design, model, regression
@@ -135,7 +136,7 @@ def fit_scores(
     return dataclasses.replace(product, sense=sense, link="exp" if signs == {1} else "-exp", accuracy=accuracy)
 
 
-@compiled(8)
+@compiled(8, options=Load.MODERATE)
 def _fit(
     key: Array,
     lattice: Lattice,

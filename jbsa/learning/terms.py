@@ -151,7 +151,6 @@ class Scaling(NamedTuple):
     slope: Array
     shift: Array
     leans: Array  # (terms, splits)
-    variance: Array  # before scaling
     rarity: Array  # one row in so many matches; 2 for a parity
 
 
@@ -164,7 +163,7 @@ def scaling(splits: Splits, terms: Terms) -> Scaling:
     leans = jnp.where(terms.answers % 2 == 1, leans, -leans)
     at = jnp.arange(len(leans))[:, None], terms.answers // 2
     leans = jnp.zeros((len(leans), splits.size), jnp.float32).at[at].set(leans, mode="drop")
-    return Scaling(rarity / 2 * unit, (rarity / 2 - 1) * unit, leans, variance, rarity)
+    return Scaling(rarity / 2 * unit, (rarity / 2 - 1) * unit, leans, rarity)
 
 
 def sign_weights(scale: Scaling, weights: Array) -> Array:

@@ -133,12 +133,7 @@ class Problem:
             return jnp.asarray(space.encode(flat, "x")).reshape(rows.shape)
         if space is not None:
             if is_traced(x) or (isinstance(x, dict) and all(isinstance(cell, Array) for cell in x.values())):
-                # As a jitted function gets them: an array for each variable, of numbers or of the indices of labels.
-                cells = jnp.broadcast_arrays(*(jnp.asarray(x[name]) for name in space.names))
-                found = [
-                    (cell[..., None] == table).argmax(-1) for cell, table in zip(cells, space.numbers, strict=True)
-                ]
-                return jnp.stack(found, -1).astype(space.dtype)
+                return space.from_traced_form(x)
             indices = jnp.asarray(space.encode(x, "x", traced_form=True))
             return indices[0] if space.is_one_row(x) else indices
         bits = jnp.asarray(x)
@@ -165,11 +160,15 @@ def in_its_precision(fun: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def checked(problem: Any, advice: str = "") -> Problem:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {problem!r:.80}{advice}")
+    return problem
+
+
 def with_terms(problem: Problem, purpose: str) -> Problem:
     """Refuse anything but a problem whose terms are known."""
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {problem!r:.80}")
-    if not problem.sweep_work:
+    if not checked(problem).sweep_work:
         raise ValueError(
             f"{purpose} needs a problem whose terms are known: Max-Cut, QUBO, Ising, MaxSAT or hyperedge_sum"
         )

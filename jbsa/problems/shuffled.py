@@ -10,7 +10,7 @@ from jbsa.core.checks import whole
 from jbsa.core.pytrees import pytree
 from jbsa.engine.target import Target
 from jbsa.engine.views import Relabelled
-from jbsa.problems.base import Problem
+from jbsa.problems.base import Problem, checked
 from jbsa.problems.exact import pick
 
 
@@ -59,9 +59,7 @@ def shuffled(problem: Problem, seed: int = 0) -> Shuffled:
         >>> int(problem([1] * 30)) < int(problem.optimum) == 30
         True
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {problem!r}")
-    if problem.space is not None:
+    if checked(problem).space is not None:
         raise ValueError("shuffled needs a problem of plain bits, not one over a Space")
     rng = np.random.default_rng(whole("seed", seed, 0))
     permutation = jnp.asarray(rng.permutation(problem.n).astype(np.int32))

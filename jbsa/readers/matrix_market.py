@@ -83,7 +83,7 @@ def _size(source: Source, coordinates: bool) -> tuple[int, str]:
 def _parse(source: Source, copy: io.BytesIO) -> scipy.sparse.coo_array:
     copy.seek(0)
     try:
-        return scipy.sparse.coo_array(scipy.io.mmread(copy))
+        return scipy.sparse.coo_array(scipy.io.mmread(copy, spmatrix=False))
     except ValueError as error:
         located = re.fullmatch(r"Line (\d+): (.*)", str(error))
         line, reason = (int(located[1]), located[2]) if located else (source.line, str(error))

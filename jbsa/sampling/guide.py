@@ -13,6 +13,7 @@ from jax import Array
 from jbsa.core.compiled import compiled
 from jbsa.core.lattice import Lattice
 from jbsa.core.noise import Noise
+from jbsa.core.platform import Load
 from jbsa.core.space import Space
 from jbsa.engine.rules import heat_bath
 from jbsa.engine.starts import Clamp
@@ -83,7 +84,7 @@ def _num_moves(lattice: Lattice) -> int:
     return 3 * lattice.n
 
 
-@compiled()
+@compiled(options=Load.MODERATE)
 def _guide(lattice: Lattice, splits: Splits, guess: Guess, members: Array, scale: Array) -> Guide:
     landscape = landscape_of(lattice, splits, *guess)
     moves = Moves(members, jnp.full(members.shape, -1, jnp.int32))

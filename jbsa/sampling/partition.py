@@ -17,7 +17,7 @@ from jbsa.engine.particles import filtered
 from jbsa.engine.ratios import gain
 from jbsa.engine.rules import heat_bath
 from jbsa.engine.sweep import Heat, Sweep
-from jbsa.problems.base import Problem
+from jbsa.problems.base import Problem, checked
 
 _FILTERS = 32
 _LEAST_BETA = 1e-25  # so that a penalty has a size in the units of the values
@@ -47,8 +47,7 @@ def log_partition(
     >>> round(float(estimate), 1), bool(error < 0.01)  # log(2 + 2e)
     (2.0, True)
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {problem!r:.80}")
+    checked(problem)
     key, beta = checks.prng_key("key", key), checks.real("beta", beta, 0, sys.float_info.max)
     size = -(-checks.whole("num_particles", num_particles, 2 * _FILTERS, 2**24) // _FILTERS)
     steps = checks.whole("num_steps", num_steps, 1, 2**24)

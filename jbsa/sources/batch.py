@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,6 +10,7 @@ from jbsa.core.compiled import compiled
 from jbsa.core.lattice import Lattice
 from jbsa.core.log import Log
 from jbsa.core.noise import Noise
+from jbsa.core.platform import Load
 from jbsa.sources import shares
 from jbsa.sources.shares import DENSE, MERGE, REPEAT, Payoff
 
@@ -32,17 +32,13 @@ def offer(x: Array, source: Array | int, real: Array | bool = True, urgent: Arra
     return Offers(x, *(jnp.broadcast_to(column, len(x)) for column in columns))
 
 
-def joined(*offers: Offers) -> Offers:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *offers)
-
-
 def _are_new(log: Log, lattice: Lattice, x: Array, real: Array, noisy: bool) -> Array:
     return logs.novel(
         log, logs.prints_of(lattice.pack(x)), real, jnp.maximum(log.told - _NOISY_MEMORY, 0) if noisy else 0
     )
 
 
-are_new = compiled(4)(_are_new)
+are_new = compiled(4, options=Load.MODERATE)(_are_new)
 
 
 def fill(

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbsa.core import scores
-from jbsa.core.compiled import HOT, compiled
+from jbsa.core.compiled import compiled
 from jbsa.core.lattice import Lattice
 from jbsa.core.log import Log
 from jbsa.core.noise import Noise
+from jbsa.core.platform import Load, is_wide
 from jbsa.core.pytrees import like
 from jbsa.hypergraph.bits import WORD
 from jbsa.learning import design, model, regression, search
@@ -66,12 +67,12 @@ def select_rows(log: Log, lattice: Lattice, splits: Splits, since: Array, size: 
     y, usual = levelled(told, slots >= 0)
     broken = jnp.where(usual, told[:, 0], 0)
     y = standardised(y + _PENALTY * standardised(broken / jnp.maximum(-broken.min(), 1e-37), usual), usual)
-    data = design.data_of(splits, lattice.unpack(log.words[slots]), y, usual, size)
+    data = design.data_of(splits, lattice.unpack(log.words[slots]), y, usual, room if is_wide() else size)
     fresh = design.in_blocks(jnp.pad(log.serial[slots] >= since, (0, data.y.size - room)), data.y[0].size)
     return data, fresh & data.valid
 
 
-@compiled(options=HOT)
+@compiled(options=Load.HEAVY)
 def revise(
     key: Array,
     optima: Optima,
@@ -104,7 +105,7 @@ def revise(
     return like(optima, new)
 
 
-@compiled()
+@compiled(options=Load.MODERATE)
 def search_model(
     key: Array,
     optima: Optima,

@@ -12,7 +12,8 @@ from jbsa.core.compiled import compiled
 from jbsa.core.indexing import with_rows
 from jbsa.core.lattice import Lattice
 from jbsa.core.noise import Noise
-from jbsa.core.pytrees import take
+from jbsa.core.platform import Load
+from jbsa.core.pytrees import concatenate, take
 from jbsa.learning import dense
 from jbsa.learning.dense import Belief, Posterior, Prediction, Window
 from jbsa.learning.terms import dot
@@ -30,7 +31,7 @@ class Pool(NamedTuple):
     promise: Array
 
 
-@compiled(6)
+@compiled(6, options=Load.MODERATE)
 def search(
     key: Array, belief: Belief, lattice: Lattice, window: Window, hints: Array, steps: Array, noisy: bool
 ) -> tuple[Belief, Posterior, Pool]:
@@ -57,7 +58,7 @@ def search(
         near = lattice.repair(near, noise.uniform(*near.shape) + changed)
         x = jnp.where(index < len(first), first[jnp.minimum(index, len(first) - 1)], near)
         pool = Pool(x, jnp.where(lattice.surplus(x)[:, 0] == 0, _rate(posterior, lattice, x), -jnp.inf))
-        both = jax.tree.map(lambda *parts: jnp.concatenate(parts), best, pool)
+        both = concatenate(best, pool)
         repeated = jnp.tril(both.promise[:, None] == both.promise, -1).any(1)
         return take(both, lax.top_k(jnp.where(repeated, -jnp.inf, both.promise), _PARENTS)[1]), pool
 
@@ -131,10 +132,10 @@ def _rate(posterior: Posterior, lattice: Lattice, x: Array) -> Array:
     return _promise(posterior, mean, doubt, posterior.record)
 
 
-rate = compiled()(_rate)
+rate = compiled(options=Load.MODERATE)(_rate)
 
 
-@compiled(4)
+@compiled(4, options=Load.MODERATE)
 def pick(posterior: Posterior, lattice: Lattice, pool: Pool, allowed: Array, noisy: bool) -> tuple[Array, Array]:
     """ROWS rows in order, and which of them are real. Each pick shrinks the doubt about the rows like it."""
     promise, best = lax.top_k(jnp.where(allowed, pool.promise, -jnp.inf), _FINALISTS)

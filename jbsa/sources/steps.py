@@ -12,6 +12,7 @@ from jbsa.core.compiled import compiled
 from jbsa.core.lattice import Lattice
 from jbsa.core.log import Log
 from jbsa.core.noise import Noise
+from jbsa.core.pytrees import concatenate
 from jbsa.learning import dense
 from jbsa.sources import batch, local, niches, optima, promise, schedule, shares
 from jbsa.sources.batch import ROWS, Offers
@@ -92,7 +93,7 @@ def offers(
         parts += [batch.offer(rows, kinds, started, (kinds == shares.MERGE) & (weights[shares.DENSE] < 0.5))]
         rows, born = niches.propose(noise, search.niches, lattice)
         parts += [batch.offer(rows, shares.NICHES, born & search.local.has_lead)]
-    return batch.joined(*parts, batch.offer(lattice.sample(noise, ROWS), shares.UNIFORM)), weights
+    return concatenate(*parts, batch.offer(lattice.sample(noise, ROWS), shares.UNIFORM)), weights
 
 
 @compiled(2)
@@ -113,10 +114,10 @@ def fill(
     repeats: tuple[Array, Array] | None,
     noisy: bool,
 ) -> Search:
-    offers = offers if search.dense is None else batch.joined(search.dense.offers, offers)
+    offers = offers if search.dense is None else concatenate(search.dense.offers, offers)
     if repeats is not None:  # they go on once nothing else is left
         rows, due = repeats
-        offers = batch.joined(offers, batch.offer(lattice.padded(rows), shares.REPEAT, due | (search.idle > 0), due))
+        offers = concatenate(offers, batch.offer(lattice.padded(rows), shares.REPEAT, due | (search.idle > 0), due))
     log, payoff = batch.fill(Noise(key), search.log, search.payoff, lattice, offers, weights, size, noisy)
     return search._replace(log=log, payoff=payoff, idle=jnp.where(log.waiting > search.log.waiting, 0, search.idle + 1))
 
