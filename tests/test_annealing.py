@@ -192,6 +192,13 @@ def test_chains_start_where_told_and_keep_their_clamps(kind):
     assert (jbsa.anneal(KEY, problem, betas=[np.inf], x0=best, clamp=clamp)[0] == best).all()
 
 
+def test_a_cold_sweep_feels_a_weight_that_16_bits_would_round_away():
+    fields = np.r_[1e-7, -1e-7, np.random.default_rng(0).normal(size=98)]
+    problem = problems.ising(100, [], [], fields)
+    assert problem.rounds_well
+    assert (jbsa.anneal(KEY, problem, betas=[np.inf] * 2, x0=fields > 0)[0] == (fields < 0)).all()
+
+
 def test_fields_that_cancel_in_64_bits_are_annealed_right():
     """Variable 0 is pinned, and its huge pull on each of the others is all but cancelled by their own field."""
     costs = np.random.default_rng(0).normal(size=30)

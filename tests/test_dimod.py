@@ -93,6 +93,8 @@ def test_initial_states_set_the_reads_and_survive_no_sweeps():
 def test_an_interrupt_returns_the_reads_so_far():
     calls = itertools.count(1)
     assert len(sample(TRIANGLE, num_reads=10**6, interrupt_function=lambda: next(calls) == 70)) == 70
+    with pytest.warns(UserWarning, match="ZeroDivisionError"):
+        assert len(sample(TRIANGLE, interrupt_function=lambda: 1 / 0)) == 1
 
 
 def test_info_has_the_schedule_and_the_timing():

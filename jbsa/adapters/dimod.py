@@ -4,6 +4,7 @@ import dataclasses
 import math
 import secrets
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,7 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):  # type: ignore[name-d
         interrupt_function: Callable[[], Any] | None = None,
         randomize_order: bool = False,
         proposal_acceptance_criteria: str = "Metropolis",
-        **unknown: Any,
+        **kwargs: Any,
     ) -> Any:
         """The final states of independent chains. Each beta stands for the density `exp(-beta * energy)`.
 
@@ -78,12 +79,12 @@ class AnnealingSampler(dimod.Sampler, dimod.Initialized):  # type: ignore[name-d
             seed: By default a random one.
             initial_states: Anything that `dimod.as_samples` takes.
             initial_states_generator: For reads without an initial state: "random", "tile", or "none" to refuse.
-            interrupt_function: Called after each read; true returns the reads so far. Reads then run 64 at a time.
+            interrupt_function: Called after each read; true, or an error, ends the reads. They run 64 at a time.
             randomize_order: Offer moves at random times, one a variable and sweep on average. It is 16 times slower.
             proposal_acceptance_criteria: "Metropolis" or "Gibbs".
         """
         began = time.perf_counter_ns()
-        self.remove_unknown_kwargs(**unknown)
+        self.remove_unknown_kwargs(**kwargs)
         if betas is not None:
             beta_schedule_type, beta_schedule = "custom", betas
         schedule = _Schedule.of(beta_schedule_type, beta_range, beta_schedule, num_sweeps, num_sweeps_per_beta)
@@ -176,9 +177,18 @@ def _until_interrupted(read: Callable[[int, int], np.ndarray], count: int, inter
     for first in range(0, count, WINDOW):
         for row in read(first, min(WINDOW, count - first)):
             rows.append(row)
-            if interrupt():
+            if _says_stop(interrupt):
                 return np.array(rows)
     return np.array(rows)
+
+
+def _says_stop(interrupt: Callable[[], Any]) -> bool:
+    """One that fails stops the reads and loses none, as in dwave-samplers."""
+    try:
+        return bool(interrupt())
+    except Exception as error:
+        warnings.warn(f"interrupt_function raised {error!r}, so the reads so far are returned", stacklevel=4)
+        return True
 
 
 def _problem_of(bqm: Any, labels: list[Any]) -> tuple[Problem, float]:

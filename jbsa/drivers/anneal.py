@@ -18,6 +18,7 @@ from jbsa.engine.rules import WINDOW, Rule, metropolis
 from jbsa.engine.schedule import heat_at
 from jbsa.engine.starts import Clamp, clamp_of, given_starts
 from jbsa.engine.sweep import Heat, annealing, descend
+from jbsa.engine.target import Target
 from jbsa.problems.base import Problem, with_terms
 
 
@@ -143,9 +144,17 @@ def _anneal(
                 return heat_at(knots, length, index)
             return Heat(1 / betas.astype(float)[index], (index + 1).astype(jnp.float32) / length)
 
-        kernel = annealing(problem.target(rough=True), rule, schedule, count, clamped, (first[0], count))
-        x = kernel.position(kernel.run(key, kernel.init(x), length))
-        return descend(problem.target(), x, clamped) if betas is None else x
+        def swept(target: Target, x: Array, done: int, end: int) -> Array:
+            kernel = annealing(target, rule, schedule, count, clamped, (first[0], count))
+            return kernel.position(kernel.run(key, kernel.init(x, done=done), end - done))
+
+        # Rounded weights are quicker, but the last word goes to the true ones, however small they are.
+        rough, exact = problem.target(rough=True), problem.target()
+        if betas is None:
+            return descend(exact, swept(rough, x, 0, length), clamped)
+        if rough.dtype == exact.dtype:
+            return swept(exact, x, 0, length)
+        return swept(exact, swept(rough, x, 0, length - 1), length - 1, length)
 
     def with_values(job: _Job, first: Array) -> tuple[Array, Array]:
         x = ends(job, first)
