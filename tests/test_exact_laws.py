@@ -15,7 +15,7 @@ from jbsa.core.noise import Noise
 from jbsa.engine import rules, target
 from jbsa.engine.ladder import Ladder
 from jbsa.sampling import gradient, guide, sweeps
-from jbsa.sampling.base import Beta
+from jbsa.sampling.base import Beta, Candidates
 from jbsa.sampling.metropolis import Metropolis
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -29,6 +29,8 @@ PROBLEMS = {
     "clauses": problems.maxsat(6, [[1, 2], [-1, 3, -4], [4, 5, 6], [-6], [-2, -5]], [1, 2, 3, 1, 2]),
     "hard clauses": problems.shuffled(problems.maxsat(6, HARD + SOFT, [0, 0, 0, 2, 3, 1], np.arange(6) < 3)),
     "tables": problems.shuffled(problems.hyperedge_sum(6, [(v, RNG.normal(size=8)) for v in ([0, 1, 2], [2, 4, 5])])),
+    "sparse clauses": problems.maxsat(6, [[1, 2], [-1, 2], [3, -5], [4], [-6, 5]], [1, 0, 3, 1, 2], [0, 1, 0, 0, 0]),
+    "sparse tables": problems.hyperedge_sum(6, [([0, 4, 5], np.arange(8) % 3), ([1, 2], [0, 2, -1, 1]), ([3], [1, 0])]),
     "categories": problems.hyperedge_sum(SPACE, TERMS, sense="min"),
 }
 WEIGHTS = RNG.normal(size=(6, 3)).astype(np.float32)
@@ -104,6 +106,14 @@ def keeps_and_reaches(fun, space, method, beta=0.5, steps=30, **restriction):
 def test_sweeps_are_exact(kind, clamp):
     problem = PROBLEMS[kind]
     assert keeps_and_reaches(problem, problem.space or BITS, "sweeps", clamp=clamp) == (True, True)
+
+
+@pytest.mark.parametrize("num_ones", [3, (2, 3)])
+@pytest.mark.parametrize("kind", ["graph", "matrix", "sparse clauses", "sparse tables"])
+def test_sweeps_keep_a_count_of_ones(kind, num_ones, monkeypatch, fresh_programs):
+    """Without the plain moves that follow each sweep, which could hide a wrong one."""
+    monkeypatch.setattr(Metropolis, "propose", lambda self, key, state, turn: Candidates(state.x, state.scores[:, 0]))
+    assert keeps_and_reaches(PROBLEMS[kind], BITS, "sweeps", num_ones=num_ones, clamp={4: 1}) == (True, True)
 
 
 def test_sweeps_keep_hard_clauses_and_plain_moves_get_around_them():

@@ -10,6 +10,7 @@ import pytest
 
 import jbsa
 from jbsa import problems
+from jbsa.algorithms.annealing import Annealing
 from jbsa.api import paced
 from jbsa.problems.penalties import grouped
 
@@ -140,6 +141,17 @@ def test_cliques_that_are_not_one_hot_do_no_harm():
     problem = problems.qubo(np.triu(np.where(triangles, 100, 3), 1) - 4 * np.eye(24))
     assert grouped(problem) is not None
     assert jbsa.solve(problem, max_evaluations=64).fun == -5
+
+
+@pytest.mark.parametrize("num_ones", [9, (0, 5), (14, 20), (4, 18)])
+@pytest.mark.parametrize("density", [0.15, 1])
+def test_annealing_keeps_the_number_of_ones_and_finds_the_best(density, num_ones):
+    rng = np.random.default_rng(0)
+    problem = problems.qubo(rng.integers(-40, 40, (20, 20)) * (rng.random((20, 20)) < density))
+    result = jbsa.solve(problem, num_ones=num_ones, max_evaluations=128)
+    assert isinstance(result.algorithm, Annealing)
+    assert np.min(num_ones) <= result.x.sum() <= np.max(num_ones)
+    assert result.fun == jbsa.solve(problem, num_ones=num_ones).fun
 
 
 def test_one_anneal_takes_the_time_that_is_left(monkeypatch):

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jbsa.algorithms.base import Algorithm, State, shape_of
 from jbsa.core import checks
 from jbsa.core.compiled import compiled
-from jbsa.core.platform import annealing_effort
+from jbsa.core.platform import annealing_effort, on_the_cpu
 from jbsa.core.pytrees import pytree, select, static
 from jbsa.engine.dice import random_points
 from jbsa.engine.rules import metropolis
@@ -45,9 +45,8 @@ class Annealing(Algorithm):
         return self.num_chains
 
     def start(self, key: Array) -> AnnealingSearch:
-        return AnnealingSearch(
-            random_points(key, self.variables, self.num_chains).T, jnp.int32(0), jnp.int32(self.stretch)
-        )
+        x = self.problem.repaired(random_points(key, self.variables, self.num_chains))
+        return AnnealingSearch(x.T, jnp.int32(0), jnp.int32(self.stretch))
 
     def propose(self, key: Array, state: State) -> tuple[Array, Array, AnnealingSearch]:
         (x, done, length), problem = state.search, lax.stop_gradient(self.problem.on_device())
@@ -73,9 +72,6 @@ class Annealing(Algorithm):
     @property
     def workspace(self) -> int:
         return self.problem.sweep_work * self.num_chains
-
-    def is_slow(self, state: State) -> Array:
-        return jnp.ones((), bool)
 
     @property
     def default_patience(self) -> int:
@@ -108,13 +104,14 @@ def annealer(problem: Problem, *, num_chains: int | None = None, growth: float |
     )
 
 
-def default_knots(problem: Problem) -> Array:
+def default_knots(problem: Problem, clamp: Clamp | None = None) -> Array:
     """The logarithms of the default schedule's temperatures, hottest first."""
-    return problem.precisely(schedule_of)
+    return problem.precisely(lambda own: on_the_cpu(_schedule, own, clamp), clamp)
 
 
 @compiled()
-def schedule_of(problem: Problem, clamp: Clamp | None = None) -> Array:
-    """The knots of the default schedule. They depend on the problem alone, and on no seed."""
-    target, x = lax.optimization_barrier(lax.stop_gradient(problem)).target(rough=True), pilots(problem.domain)
+def _schedule(problem: Problem, clamp: Clamp | None) -> Array:
+    """It depends on the problem alone, and on no seed."""
+    problem = lax.optimization_barrier(lax.stop_gradient(problem))
+    target, x = problem.target(rough=True), problem.repaired(pilots(problem.domain))
     return log_temperatures(target, x) if clamp is None else log_temperatures(target, clamp.apply(x), clamp.mask)

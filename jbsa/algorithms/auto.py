@@ -239,10 +239,6 @@ class AutoBSA(Algorithm):
         sparse = 0 if self.splits is None else self.max_edges * (24 * self.splits.size + 2 * logs.FIRST_CAPACITY)
         return sparse + 2**24 + 2**13 * len(self.points.value)
 
-    def is_slow(self, state: State) -> Array:
-        """Generations grow dearer with the log, so a chunk that was timed early could last long."""
-        return state.generation % 16 == 0
-
 
 @pytree
 class LearningBSA(AutoBSA):

@@ -186,10 +186,6 @@ class Algorithm:
         """Roughly, the bytes that a generation needs besides the state."""
         return 12 * self.batch_size * self.n
 
-    def is_slow(self, state: State) -> Array:
-        """Whether the host should look at the clock after this generation."""
-        return jnp.zeros((), bool)
-
     def converged(self, state: State) -> Array:
         """Whether the algorithm has nothing more to try."""
         return jnp.zeros((), bool)

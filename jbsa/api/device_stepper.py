@@ -22,6 +22,7 @@ MAX_CHUNK = 512
 _TRAIL_VARIABLES = 2**24
 _HEAVY_ROW_BYTES = 2**17  # such a function gains from several cores
 _CHUNK_SECONDS = 0.25
+_FASTEST_GROWTH = 8  # of a chunk, since the first generations may be far cheaper than the next
 _TIMES_MOVING = 8  # many large states take long to move, so they must stay longer
 _SWEEP_SECONDS = 2.0  # so that, at a time limit, all seeds have had much the same time
 
@@ -93,7 +94,7 @@ class DeviceStepper:
                 yield dict(zip(turn, self._advance(stage, [runs[index] for index in turn]), strict=True))
             wanted = max(min(_CHUNK_SECONDS * len(turns), _SWEEP_SECONDS), _TIMES_MOVING * stage.moving)
             scale = wanted / stage.computing
-            stage.chunk = devices.agreed(int(np.clip(stage.chunk * min(scale, 32), 1, self.longest_chunk)))
+            stage.chunk = devices.agreed(int(np.clip(stage.chunk * min(scale, _FASTEST_GROWTH), 1, self.longest_chunk)))
 
     def _width(self, algorithm: Algorithm, state_bytes: int) -> int:
         """As many seeds as fit, in batches of equal size."""

@@ -1,5 +1,6 @@
 """`solve`: the method that suits a problem."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -17,8 +18,9 @@ from jbsa.api.result import Result
 from jbsa.core import checks
 from jbsa.core.cardinality import bounds_of
 from jbsa.problems.base import Problem, checked, in_its_precision
+from jbsa.problems.counted import counted
 
-_BLACK_BOX_OPTIONS = ("violation", "num_ones", "where", "candidates", "batch_size")
+_DEFAULTS_OWN_OPTIONS = ("where", "candidates", "batch_size")
 _MOST_HOST_POINTS = 2**12  # with jit=False, each is a call from Python
 _WORK_A_SECOND = 2**30  # a rough figure, and no clock, so that the same call makes the same choice
 
@@ -37,28 +39,27 @@ def solve(problem: Problem, *, method: str | Algorithm = "auto", **options: Any)
     (7, True)
     """
     problem = checked(problem, "; for a function, use maximize or minimize").on_device()
-    small = np.log2(problem.domain.sizes, dtype=float).sum() <= math.log2(MOST_POINTS)
-    if method != "auto" or not problem.sweep_work or not small or _leaves_the_choice(options):
-        return _search(problem, method, options)
     ones = None if options.get("num_ones") is None else bounds_of(options["num_ones"], problem.n)
-    methods: list[str | Algorithm] = ["auto", enumeration(problem.domain, ones)]
-    if _can_enumerate(problem, ones, options):
-        methods.reverse()
+    moved = problem if ones is None or method not in ("auto", "anneal") else counted(problem, ones)
+    first, *others = _methods(problem, moved is not None, ones, options) if method == "auto" else [method]
     try:
-        return _search(problem, methods[0], options)
+        return _search(problem, moved or problem, first, options)
     except CheckpointError as error:
-        # Other limits may have led the run that made the file to the other method.
-        try:
-            return _search(problem, methods[1], options)
-        except CheckpointError:
-            raise error from None
+        # Other limits, or another release, may have led the run that made the file to another method.
+        for other in others:
+            with contextlib.suppress(CheckpointError):
+                return _search(problem, moved or problem, other, options)
+        raise error from None
 
 
-def _leaves_the_choice(options: dict[str, Any]) -> bool:
-    """Options that only the default method for black boxes honours."""
-    return checks.is_traced(options.get("num_ones")) or any(
-        options.get(name) is not None for name in _BLACK_BOX_OPTIONS[2:]
-    )
+def _methods(problem: Problem, can_anneal: bool, ones: Any, options: dict[str, Any]) -> list[str | Algorithm]:
+    """Those that could serve, the best first."""
+    if not problem.sweep_work or any(options.get(name) is not None for name in _DEFAULTS_OWN_OPTIONS):
+        return ["auto"]
+    methods: list[str | Algorithm] = ["anneal", "auto"] if can_anneal and options.get("violation") is None else ["auto"]
+    if np.log2(problem.domain.sizes, dtype=float).sum() <= math.log2(MOST_POINTS) and not checks.is_traced(ones):
+        methods.insert(0 if _can_enumerate(problem, ones, options) else len(methods), enumeration(problem.domain, ones))
+    return methods
 
 
 def _can_enumerate(problem: Problem, ones: Any, options: dict[str, Any]) -> bool:
@@ -72,13 +73,10 @@ def _can_enumerate(problem: Problem, ones: Any, options: dict[str, Any]) -> bool
     return quick and all(float(limit) >= limits[name] for name, limit in given.items())
 
 
-def _search(problem: Problem, method: str | Algorithm, options: dict[str, Any]) -> Result:
-    readable = problem.sweep_work and all(options.get(name) is None for name in _BLACK_BOX_OPTIONS)
+def _search(problem: Problem, moved: Problem, method: str | Algorithm, options: dict[str, Any]) -> Result:
+    """An anneal makes the moves of `moved`."""
     search = functools.partial(maximize if problem.sense == "max" else minimize, problem, problem.domain)
-    if method == "anneal" or (method == "auto" and readable):
-        result = anneal_well(search, problem, options)
-    else:
-        result = search(method=method, **options)
+    result = anneal_well(search, moved, options) if method == "anneal" else search(method=method, **options)
     if checks.is_traced(result):
         proven = False if problem.bound is None else result.fun == problem.bound
         proven |= isinstance(method, Enumeration) and method.converged(result.state)

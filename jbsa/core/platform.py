@@ -9,7 +9,7 @@ import enum
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,15 @@ def _has_option(name: str, value: Any) -> bool:
     except jax.errors.JaxRuntimeError:
         return False
     return True
+
+
+def on_the_cpu(fun: Callable[..., Any], *args: Any) -> Any:
+    """For a little work that an accelerator would take long to compile, unless it is traced or there is no choice."""
+    chosen = jax.config.values["jax_platforms"]
+    if default_device().platform == "cpu" or under_trace(args) or (chosen and "cpu" not in chosen):
+        return fun(*args)
+    with jax.default_device(cpu := jax.local_devices(backend="cpu")[0]):
+        return jax.device_get(fun(*jax.device_put(args, cpu)))
 
 
 def evaluation_chunk(usual_rows: int | None) -> int | None:

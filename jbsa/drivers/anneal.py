@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jbsa.algorithms.annealing import schedule_of
+from jbsa.algorithms.annealing import default_knots
 from jbsa.core import checks, devices, platform
 from jbsa.core.compiled import compiled
 from jbsa.core.pytrees import take
@@ -96,7 +96,7 @@ def final_states(
     """`anneal` on checked arguments and indices. `knots` are the `default_knots`, if the caller has them."""
 
     def chains(problem: Problem) -> tuple[Array, Array]:
-        default = None if betas is not None else schedule_of(problem, clamp) if knots is None else knots
+        default = None if betas is not None else default_knots(problem, clamp) if knots is None else knots
         return _spread(_Job(key, problem, betas, default, starts, clamp), rule, count, length)
 
     return problem.precisely(chains, key, betas, starts, clamp)

@@ -150,7 +150,7 @@ def generations(
 ) -> Chunk:
     """Up to `most` generations, ending once every lane has stopped. The trail has `room` entries, the last overwritten.
 
-    With `on_host`, the chunk also ends where the host should look at the clock or enlarge the state.
+    With `on_host`, the chunk also ends where the host should enlarge the state.
     """
     sign = 1 if objective.sense == "max" else -1
 
@@ -171,8 +171,7 @@ def generations(
             state = in_its_lanes(chunk.stop == Stop.RUNNING, state, chunk.state)
         now, slot = stop(state), jnp.minimum(chunk.done, room - 1)
         trail = jax.tree.map(lambda kept, new: kept.at[slot].set(new), chunk.trail, trail_of(algorithm, state))
-        running = (now == Stop.RUNNING) & ~(algorithm.is_slow(state) & on_host)
-        return Chunk(chunk.done + 1, largest_lane(running) & (chunk.done + 1 < most), state, now, trail)
+        return Chunk(chunk.done + 1, largest_lane(now == Stop.RUNNING) & (chunk.done + 1 < most), state, now, trail)
 
     blank = jax.tree.map(lambda now: jnp.repeat(now[None], room, 0), trail_of(algorithm, state))
     start = Chunk(jnp.int32(0), largest_lane(stop(state) == Stop.RUNNING) & (most > 0), state, stop(state), blank)

@@ -3,10 +3,17 @@
 import dataclasses
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbsa.core.indexing import entry, with_rows
 from jbsa.engine.target import Allowance, Target
+
+
+def partners(n: int, count: int) -> np.ndarray:
+    """Pairs in which each bit has `count` others at random, which is enough for a one to get anywhere quickly."""
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n, dtype=np.int32), (count, 1)), axis=1)
+    return orders[:, : n - n % 2].reshape(-1, 2)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -86,13 +86,16 @@ def _padded(values: Array, padding: Any) -> Array:
     return jnp.concatenate([values, jnp.full((1, *values.shape[1:]), padding, values.dtype)])
 
 
-def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray) -> Layout:
-    """Lay out the incidences "move `moves[i]` changes term `terms[i]`"."""
-    degree = np.bincount(moves, minlength=num_moves)
-    by_move, starts = np.argsort(moves, kind="stable"), np.cumsum(degree) - degree
+def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray, slots: np.ndarray | None = None) -> Layout:
+    """Lay out the incidences "move `moves[i]` changes term `terms[i]`".
+
+    The tiles hold those incidences; or else one entry for each of `slots`, which names its move.
+    """
+    degree, by_move, starts = _lists(num_moves, moves)
     colour = _colours(degree, starts, terms[by_move])
     width = min(_width(num_moves, terms), _WIDEST_BLOCK)
-
+    if slots is not None:
+        moves, (degree, by_move, starts) = slots, _lists(num_moves, slots)
     ranked, sizes = np.lexsort((-degree, colour)), np.bincount(colour)
     padded = -(-sizes // width) * width
     row = np.empty(num_moves, int)
@@ -104,19 +107,25 @@ def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray) -> Layout:
 
     place = np.empty(len(moves), int)
     place[by_move] = np.arange(len(moves)) - np.repeat(starts, degree)
-    slots = (first_tile[row[moves] // width] * TILE_DEPTH + place) * width + row[moves] % width
+    places = (first_tile[row[moves] // width] * TILE_DEPTH + place) * width + row[moves] % width
     blocks = _room(used, num_moves / width + 16)
     tiles = _room(first_tile[-1], 1.5 * (len(moves) / TILE_DEPTH + num_moves) / width + 64)
     per_block = first_tile, np.repeat(np.arange(len(sizes)), padded // width), depth
     parts = (
         row,
         _inverse(row, blocks * width),
-        _inverse(slots, tiles * TILE_DEPTH * width).reshape(tiles, TILE_DEPTH, width),
+        _inverse(places, tiles * TILE_DEPTH * width).reshape(tiles, TILE_DEPTH, width),
         *(np.pad(part, (0, blocks - used), mode="edge") for part in per_block),
         used,
     )
     with jax.ensure_compile_time_eval():  # wiring stays concrete in a problem that is built under jit
         return Layout(Wiring(*(jnp.asarray(np.asarray(part, np.int32)) for part in parts)))
+
+
+def _lists(num_moves: int, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The length of each move's list of incidences, those lists end to end, and where each starts."""
+    degree = np.bincount(moves, minlength=num_moves)
+    return degree, np.argsort(moves, kind="stable"), np.cumsum(degree) - degree
 
 
 def _inverse(places: np.ndarray, size: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Linear and pair terms on a sparse graph: a move's loss is a weighted sum of its neighbours."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ from jax import Array
 
 from jbsa.core.indexing import gather
 from jbsa.engine.layout import Layout, lay_out
-from jbsa.engine.packed import PackedPairs
+from jbsa.engine.packed import packed_pairs
 from jbsa.engine.target import SparseTarget
 from jbsa.engine.tour import Step, Tour
 
@@ -18,16 +20,19 @@ class Pairs(SparseTarget):
     """A bit is a byte of all zeros or all ones, so that weighing it is an AND and not a multiplication."""
 
     linear: Array  # by row
-    in_bits: PackedPairs | None = None
+    in_bits: Callable[[], SparseTarget] | None = None
 
     def packed(self) -> SparseTarget:
-        return self.in_bits or self
+        return self if self.in_bits is None else self.in_bits()
 
     def init(self, x: Array) -> Array:
         return self.tour.layout.by_row(-x.astype(jnp.int8))
 
     def position(self, chains: Array) -> Array:
         return gather(chains, self.tour.layout.wiring.row) < 0
+
+    def bits(self, chains: Array, move: Step) -> Array:
+        return move.read(chains) < 0
 
     def delta(self, chains: Array, move: Step) -> Array:
         def pull(neighbours: Array, weights: Array) -> Array:
@@ -37,7 +42,7 @@ class Pairs(SparseTarget):
             )
 
         field = move.total(pull, self.dtype) + move.read(self.linear)[:, None]
-        return jnp.where(move.read(chains) < 0, field, -field)
+        return jnp.where(self.bits(chains, move), field, -field)
 
     def apply(self, chains: Array, move: Step, made: Array) -> Array:
         own = move.read(chains)
@@ -45,7 +50,11 @@ class Pairs(SparseTarget):
 
 
 def pair_layout(n: int, pairs: np.ndarray) -> Layout:
-    return lay_out(n, pairs.T.ravel(), np.tile(np.arange(len(pairs)), 2))
+    return lay_out(n, *pair_incidences(pairs))
+
+
+def pair_incidences(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return pairs.T.ravel(), np.tile(np.arange(len(pairs)), 2)
 
 
 def pair_target(
@@ -58,12 +67,6 @@ def pair_target(
     """
     neighbours = gather(layout.wiring.row, pairs[:, ::-1].T.ravel())
     tour = Tour(layout, (neighbours, 0), (jnp.tile(weights, 2), 0))
-    target = Pairs(dtype=linear.dtype, unit=unit, tour=tour, linear=layout.by_row(linear))
-    if size is None or tour.plan is None or linear.dtype != jnp.int8:
-        return target
-    lowest, highest = (
-        layout.by_row(linear.astype(jnp.int32).at[pairs].add(side(weights, 0).astype(jnp.int32)[:, None]))
-        for side in (jnp.minimum, jnp.maximum)
-    )
-    in_bits = PackedPairs(dtype=linear.dtype, unit=unit, tour=tour, size=size, least_gains=(lowest, -highest))
-    return dataclasses.replace(target, in_bits=in_bits)
+    packs = tour.plan is not None and linear.dtype == jnp.int8
+    in_bits = partial(packed_pairs, layout, pairs, weights, linear, unit, size) if packs and size else None
+    return Pairs(dtype=linear.dtype, unit=unit, tour=tour, linear=layout.by_row(linear), in_bits=in_bits)

@@ -56,10 +56,11 @@ def _from_planes(target: Target, dice: Dice, temperature: Array) -> Allowance:
     most = np.iinfo(target.dtype).max
     table = bits.pack_planes(jnp.minimum(jnp.ceil(drawn), most).astype(jnp.int32), most.bit_length())
     numbers = dice.numbers[:: bits.WORD]
-    windows = dice._replace(numbers=numbers // _PACKED_WINDOW).words()
+    by_row, by_window = dice.by_row(), dice.by_chain(numbers // _PACKED_WINDOW)
 
     def allowance(first: Array | int, count: int) -> Array:
-        place = (windows(first, count) + (numbers // bits.WORD).astype(jnp.uint32)[None]) % _PACKED_TABLE
+        starts = scramble(rows_of(by_row, first, count)[:, None] + by_window[None])
+        place = (starts + (numbers // bits.WORD).astype(jnp.uint32)[None]) % _PACKED_TABLE
         return jnp.stack([gather(plane, place) for plane in table])
 
     return allowance
@@ -109,15 +110,15 @@ class Lazy:
 
     def __call__(self, target: Target, dice: Dice, temperature: Array) -> Allowance:
         allowance, words = self.rule(target, dice, temperature), dice._replace(salt=dice.salt[::-1]).words()
-        return lambda first, count: _unless(words(first, count) % self.sweeps > 0, allowance(first, count))
+        return lambda first, count: never_where(words(first, count) % self.sweeps > 0, allowance(first, count))
 
 
 def barring(allowance: Allowance, barred: Array) -> Allowance:
     """The same, except that the moves of some rows are never made."""
-    return lambda first, count: _unless(rows_of(barred, first, count)[:, None], allowance(first, count))
+    return lambda first, count: never_where(rows_of(barred, first, count)[:, None], allowance(first, count))
 
 
-def _unless(barred: Array, allowed: Array) -> Array:
+def never_where(barred: Array, allowed: Array) -> Array:
     return jnp.where(barred, -np.inf if allowed.dtype.kind == "f" else np.iinfo(allowed.dtype).min, allowed)
 
 

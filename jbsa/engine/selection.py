@@ -1,43 +1,112 @@
-"""Pair terms on bits with a fixed number of ones. A move exchanges two bits."""
+"""Dense pair terms on bits whose number of ones is bounded.
+
+Each sweep deals the bits into new blocks. One matmul gives the fields of a block, within which bits then exchange.
+"""
 
 import dataclasses
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jbsa.core.indexing import entry
-from jbsa.core.noise import scramble
-from jbsa.engine.exchanges import Exchanges
+from jbsa.core.indexing import entry, gather, rows_of, scatter, with_rows
+from jbsa.engine.dice import Dice
+from jbsa.engine.exchanges import Exchanges, partners
+from jbsa.engine.target import Allowance, Target
 
-_PARTNERS = 16
-
-
-def partners(n: int) -> np.ndarray:
-    """The pairs that may exchange: each bit has a few at random, which is enough for a one to get anywhere quickly."""
-    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n, dtype=np.int32), (_PARTNERS, 1)), axis=1)
-    return orders[:, : n - n % 2].reshape(-1, 2)
+_BLOCK, _PARTNERS = 32, 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Selection(Exchanges):
-    """To raise `linear @ x + x @ matrix @ x / 2`."""
+class Selection(Target):
+    """To raise `linear @ x + factor * x @ matrix @ x / 2`. Both may be padded with zeros."""
 
-    ones: int
+    n: int
     matrix: Array  # symmetric, with a zero diagonal
+    factor: int = 1
     linear: Array
+    bounds: Array | None = None  # None keeps the count as it is
+    blocks: Any = None  # of the present sweep
+
+    @property
+    def rows(self) -> int:
+        return self.n // self._size * len(self._pairs)
 
     def init(self, x: Array) -> Array:
-        """Ones are added or dropped at random until their number is right."""
-        lots = scramble(jnp.arange(x.size, dtype=jnp.uint32)).reshape(x.shape)
-        return (jnp.argsort(jnp.lexsort((lots, ~x), 0), 0) < self.ones).astype(self.dtype)
+        return jnp.pad(x, [(0, len(self.matrix) - self.n), (0, 0)]).astype(self.dtype)
 
     def position(self, chains: Array) -> Array:
-        return chains > 0
+        return chains[: self.n] > 0
+
+    def during(self, progress: Array, dice: Dice) -> Self:
+        dealt = jnp.argsort(dice.noise().bits(self.n))[: self.n - self.n % self._size]
+        return dataclasses.replace(self, blocks=dealt.reshape(-1, self._size))
+
+    def rows_moving(self, variables: Array) -> Array:
+        return variables[self.blocks][:, self._pairs].any(2).ravel()
+
+    def sweep(self, chains: Array, allowance: Allowance) -> Array:
+        def update(index: Array, chains: Array) -> Array:
+            bits, moves = entry(self.blocks, index), len(self._pairs)
+            allowed = allowance(index * moves, moves)
+            swept = self._block(chains, bits).sweep(gather(chains, bits), lambda row, _: rows_of(allowed, row, 1))
+            return scatter(chains, bits, swept)
+
+        return lax.fori_loop(0, len(self.blocks), update, chains)
+
+    def losses(self, chains: Array) -> Array:
+        return lax.map(lambda bits: self._block(chains, bits).losses(chains[bits]), self.blocks).reshape(self.rows, -1)
+
+    @property
+    def _size(self) -> int:
+        return min(self.n, _BLOCK)
+
+    @property
+    def _pairs(self) -> np.ndarray:
+        """Within a block. A bit that is paired with itself flips."""
+        alone = np.arange(self._size if self.bounds is not None or self.n == 1 else 0, dtype=np.int32)
+        return np.concatenate([partners(self._size, _PARTNERS), np.stack([alone, alone], 1)])
+
+    def _block(self, chains: Array, bits: Array) -> "_Block":
+        weights = self.factor * gather(self.matrix, bits).astype(self.dtype)
+        others = scatter(chains, bits, jnp.zeros_like(chains[: len(bits)]))
+        return _Block(
+            dtype=self.dtype,
+            pairs=jnp.asarray(self._pairs),
+            matrix=weights[:, bits],
+            fields=self.linear[bits][:, None] + jnp.matmul(weights, others, precision="highest"),
+            bounds=None if self.bounds is None else self.bounds[:, None].astype(self.dtype) - others.sum(0)[None],
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Block(Exchanges):
+    """Each chain has its own fields and bounds, from its bits outside the block."""
+
+    matrix: Array
+    fields: Array
+    bounds: Array | None
 
     def delta(self, chains: Array, move: Array) -> Array:
         first, second = move
-        weights, change = entry(self.matrix, first), entry(chains, second) - entry(chains, first)
-        pulls = jnp.matmul(weights - entry(self.matrix, second), chains, precision="highest")
-        fields = entry(self.linear, first) - entry(self.linear, second) + pulls
-        return (change**2 * entry(weights, second) - change * fields)[None]
+        change, exchanging = self._change(chains, move), (first != second).astype(self.dtype)
+        weights = entry(self.matrix, first) - exchanging * entry(self.matrix, second)
+        fields = entry(self.fields, first) - exchanging * entry(self.fields, second)
+        fields += (weights[:, None] * chains).sum(0, dtype=self.dtype)
+        return (change**2 * entry(entry(self.matrix, first), second) - change * fields)[None]
+
+    def apply(self, chains: Array, move: Array, made: Array) -> Array:
+        if self.bounds is None:
+            return super().apply(chains, move, made)
+        changed = entry(chains, move[0])[None] + jnp.where(made, self._change(chains, move)[None], 0)
+        return with_rows(super().apply(chains, move, made), move[0], changed)
+
+    def _change(self, chains: Array, move: Array) -> Array:
+        """Of the first bit."""
+        own, other = (entry(chains, bit) for bit in move)
+        if self.bounds is None:
+            return other - own
+        after = chains.sum(0) + 1 - 2 * own
+        flips = (move[0] == move[1]) & (self.bounds[0] <= after) & (after <= self.bounds[1])
+        return jnp.where(flips, 1 - own, other) - own

@@ -39,6 +39,9 @@ class TermTarget(SparseTarget):
     def position(self, chains: TermChains) -> Array:
         return gather(chains.made, self.tour.layout.wiring.row[: self.n])
 
+    def bits(self, chains: TermChains, move: Step) -> Array:
+        return move.read(chains.made)
+
     def delta(self, chains: TermChains, move: Step) -> Array:
         made = move.read(chains.made)
 

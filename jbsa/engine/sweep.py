@@ -14,7 +14,7 @@ from jbsa.engine.kernel import Kernel
 from jbsa.engine.rules import Rule, barring, downhill, metropolis
 from jbsa.engine.target import Target
 
-_WORTH_PACKING = 512  # chains; fewer leave an accelerator idle in any case
+_WORTH_PACKING = 2048  # chains; with fewer, a sweep gains too little to repay its compiling
 _WIDE_DESCENT = 32
 _LONGEST_DESCENT = 10_000  # rounding could let a few moves chase each other for ever
 

@@ -21,8 +21,9 @@ class TableLayout(NamedTuple):
     """Terms are numbered by falling order, so that every table starts at a multiple of its length."""
 
     moves: Layout
-    terms: Array  # of each incidence
-    masks: Array  # of each incidence: the bits of the term's index that the move flips
+    movers: Array  # of each incidence, as are the next two
+    terms: Array
+    masks: Array  # the bits of the term's index that the move flips
     members: Array  # (2, k): pairs of a move past the first n, and one of the variables that it flips
 
 
@@ -68,7 +69,7 @@ def table_layout(n: int, variables: Sequence[np.ndarray]) -> TableLayout:
     edges = (by_term > 0).astype(int)
     edges = edges[(orders > 2) & (edges @ edges.sum(0) <= _MOST_TOUCHED)].tocoo()
     touched = scipy.sparse.vstack([by_term.T, edges @ by_term.T]).tocoo()
-    parts = touched.col, touched.data, np.stack([n + edges.row, edges.col])
+    parts = touched.row, touched.col, touched.data, np.stack([n + edges.row, edges.col])
     layout = lay_out(n + edges.shape[0], touched.row, touched.col)
     return TableLayout(layout, *(jnp.asarray(part.astype(np.int32)) for part in parts))
 

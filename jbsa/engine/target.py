@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jbsa.engine.dice import Dice
-from jbsa.engine.tour import Tour
+from jbsa.engine.tour import Step, Tour
 
 # For `count` rows from `first` on, and each chain: the loss below which a move is made.
 Allowance = Callable[[Array | int, int], Array]
@@ -87,6 +87,10 @@ class SparseTarget(Target):
     """One whose moves each touch few terms. They are offered a `Step` at a time."""
 
     tour: Tour
+
+    def bits(self, chains: Any, move: Step) -> Array:
+        """On bits: whether the variable that each single flip would change is set."""
+        raise NotImplementedError
 
     @property
     def rows(self) -> int:

@@ -76,7 +76,7 @@ class Tour:
     """Made inside a trace, before the loop of sweeps. A detail is one value an incidence, with a value for padding."""
 
     def __init__(self, layout: Layout, *details: tuple[Array, Any]) -> None:
-        self.layout, self.plan = layout, layout.plan
+        self.layout, self.plan, self.details = layout, layout.plan, details
         self.width = layout.wiring.incidence.shape[2]
         self.tiles = [layout.tiled(values, padding) for values, padding in details]
         self.stretches = [

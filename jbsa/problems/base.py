@@ -80,6 +80,18 @@ class Problem:
         """Its terms as something to raise, for sweeps. A `rough` target may round its weights to be quicker."""
         raise NotImplementedError
 
+    def incidences(self) -> tuple[Any, Any] | None:
+        """Of a sparse target on bits, in the order of its details: the move and the term of each."""
+        return None
+
+    def repaired(self, x: Array) -> Array:
+        """From random points, ones that its target can start at."""
+        return x
+
+    def restating(self) -> dict[str, Any]:
+        """The fields of a `Restated` of it."""
+        return {"whole": self, **{name: getattr(self, name) for name in ("n", "space", "sense", "x64")}}
+
     @property
     def sign(self) -> int:
         return 1 if self.sense == "max" else -1
@@ -146,6 +158,27 @@ class Problem:
 
     def _violation(self, x: Array) -> Array:
         return jnp.zeros(x.shape[:-1], jnp.int32)
+
+
+@pytree
+class Restated(Problem):
+    """The values of `whole`, with a target that moves otherwise."""
+
+    whole: Problem
+
+    @property
+    def bound(self) -> Array | None:
+        return self.whole.bound
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.whole.is_constrained
+
+    def _value(self, x: Array) -> Array:
+        return self.whole.at(x)
+
+    def _violation(self, x: Array) -> Array:
+        return self.whole._violation(x)
 
 
 def in_its_precision(fun: Callable[P, T]) -> Callable[P, T]:

@@ -61,6 +61,9 @@ class MaxSat(Problem):
         literals, hard = (self.variables, self.signs, self.clause_of), self.hard if self.has_hard else None
         return clause_target(self.layout, literals, weights, hard, self.count_type)
 
+    def incidences(self) -> tuple[Any, Any]:
+        return self.variables, self.clause_of
+
     def _broken(self, x: Array) -> Array:
         true = pick(x, self.variables) == self.signs
         held = jnp.zeros(x.shape[:-1] + self.hard.shape, bool).at[..., self.clause_of]

@@ -4,7 +4,6 @@ A penalty `P * (sum(x) - k)**2` leaves a clique of large couplings. A single fli
 """
 
 from collections import defaultdict
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +12,11 @@ from jax import Array
 from jbsa.core.pytrees import pytree, static
 from jbsa.core.space import Space
 from jbsa.engine.assignment import Assignment
-from jbsa.engine.selection import Selection, partners
+from jbsa.engine.selection import Selection
 from jbsa.engine.target import Target
 from jbsa.engine.views import OneHot
-from jbsa.problems.base import Problem
+from jbsa.problems.base import Problem, Restated
+from jbsa.problems.counted import CountedDense
 from jbsa.problems.dense import DenseQuadratic
 from jbsa.problems.exact import as_weights
 from jbsa.problems.precision import available, precision_of
@@ -51,10 +51,9 @@ class Square(Problem):
 
 
 @pytree
-class Grouped(Problem):
+class Grouped(Restated):
     """A problem whose anneals keep its groups one-hot. The closing descent is free to leave them."""
 
-    whole: Quadratic
     inner: Problem
     group: Array
     value: Array
@@ -70,33 +69,18 @@ class Grouped(Problem):
         inner, sizes = self.inner.target(), np.array(self.sizes, np.int32)
         return OneHot(dtype=inner.dtype, inner=inner, group=self.group, value=self.value, sizes=sizes)
 
-    def _value(self, x: Array) -> Array:
-        return self.whole.at(x)
-
 
 @pytree
-class Counted(Problem):
-    """A problem whose anneals keep its number of ones, under the penalty `P * (sum(x) - ones)**2`."""
+class CountPenalty(CountedDense):
+    """Its anneals keep the count of the penalty `P * (sum(x) - ones)**2`. The closing descent is free to leave it."""
 
-    whole: Quadratic
-    ones: int = static()
-    pairs: Array
     matrix: Array
     linear: Array
-
-    @property
-    def sweep_work(self) -> int:
-        return 2 * len(self.pairs) * (self.n + 50)
 
     def target(self, rough: bool = False) -> Target:
         if not rough:
             return self.whole.target()
-        return Selection(
-            dtype=self.matrix.dtype, ones=self.ones, pairs=self.pairs, matrix=self.matrix, linear=self.linear
-        )
-
-    def _value(self, x: Array) -> Array:
-        return self.whole.at(x)
+        return Selection(dtype=self.matrix.dtype, n=self.n, matrix=self.matrix, linear=self.linear)
 
 
 def grouped(problem: Problem) -> Problem | None:
@@ -166,7 +150,7 @@ def _square(rows: list[np.ndarray], columns: list[np.ndarray]) -> np.ndarray | N
     return square if (square >= 0).all() else None
 
 
-def _as_selection(problem: Quadratic, costs: np.ndarray, linear: np.ndarray) -> Counted | None:
+def _as_selection(problem: Quadratic, costs: np.ndarray, linear: np.ndarray) -> CountPenalty | None:
     """If every pair clashes, and more than a single one is best."""
     n = problem.n
     if np.count_nonzero(costs > 0) < n * (n - 1):
@@ -178,10 +162,8 @@ def _as_selection(problem: Quadratic, costs: np.ndarray, linear: np.ndarray) -> 
     # What all share is the same for every selection, and without it the costs fit in 32 bits.
     parts = np.where(apart, np.median(couplings) - costs, 0), np.median(linear) - linear
     matrix, own = (jnp.asarray(part.astype(np.float32)) for part in parts)
-    pairs = jnp.asarray(partners(n))
-    return Counted(
-        n=n, sense=problem.sense, x64=problem.x64, whole=problem, ones=ones, pairs=pairs, matrix=matrix, linear=own
-    )
+    bounds = np.array([ones, ones], np.int32)
+    return CountPenalty(**problem.restating(), bounds=bounds, may_flip=False, matrix=matrix, linear=own)
 
 
 def _as_assignment(problem: Quadratic, costs: np.ndarray, linear: np.ndarray, square: np.ndarray) -> Grouped:
@@ -231,5 +213,4 @@ def _places(groups: list[np.ndarray], n: int) -> np.ndarray:
 
 def _grouped(problem: Quadratic, inner: Problem, groups: list[np.ndarray]) -> Grouped:
     group, value = map(jnp.asarray, _places(groups, problem.n))
-    fields: dict[str, Any] = {"n": problem.n, "sense": problem.sense, "x64": problem.x64}
-    return Grouped(**fields, whole=problem, inner=inner, group=group, value=value, sizes=tuple(map(len, groups)))
+    return Grouped(**problem.restating(), inner=inner, group=group, value=value, sizes=tuple(map(len, groups)))

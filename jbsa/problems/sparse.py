@@ -11,7 +11,7 @@ from jbsa.core.checks import is_traced
 from jbsa.core.platform import is_wide
 from jbsa.core.pytrees import pytree, static
 from jbsa.engine.layout import TILE_DEPTH, Layout
-from jbsa.engine.pairs import pair_layout, pair_target
+from jbsa.engine.pairs import pair_incidences, pair_layout, pair_target
 from jbsa.engine.target import Target
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import total_by_bands
@@ -124,6 +124,9 @@ class SparseQuadratic(Quadratic):
         return pair_target(
             self.layout, self.pairs, weights, linear, form.unit * step, abs(form.pair) if self.is_unweighted else None
         )
+
+    def incidences(self) -> tuple[Any, Any] | None:
+        return None if is_traced(self.pairs) else pair_incidences(np.asarray(self.pairs))
 
     def _by_site(self, values: Array) -> Array:
         return jnp.zeros(self.n, values.dtype).at[self.pairs].add(values[:, None])

@@ -49,6 +49,9 @@ class HyperedgeSum(Problem):
             return category_target(self.domain.sizes, self.layout, tables)
         return table_target(self.n, self.layout, self.variables, tables)
 
+    def incidences(self) -> tuple[Any, Any] | None:
+        return (self.layout.movers, self.layout.terms) if isinstance(self.layout, TableLayout) else None
+
     def _value(self, x: Array) -> Array:
         sums = []
         for shape, variables, tables in zip(self.shapes, self.variables, self.tables, strict=True):

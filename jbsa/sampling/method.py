@@ -1,6 +1,7 @@
 """The choice of a method, and the warm-up of each."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jbsa.learning.priors import check_fits
 from jbsa.learning.surrogate import Hypergraph
 from jbsa.problems import Problem
 from jbsa.problems.base import with_terms
+from jbsa.problems.counted import counted
 from jbsa.sampling import gradient, warmup
 from jbsa.sampling.base import Beta, Points, Sampler
 from jbsa.sampling.driver import Driver, TracedDriver
@@ -64,10 +66,17 @@ class Setting:
     def has_terms(self) -> bool:
         return isinstance(self.fun, Problem) and self.fun.sweep_work > 0
 
+    @functools.cached_property
+    def swept(self) -> Problem | None:
+        """The problem as sweeps see it, if they can."""
+        if not self.has_terms or self.driver.host is not None:
+            return None
+        ones = self.driver.density.restriction.ones
+        return self.fun if ones is None else counted(self.fun, ones)
+
     @property
     def can_sweep(self) -> bool:
-        """Single moves cannot keep a count of ones."""
-        return self.has_terms and self.driver.density.restriction.ones is None and self.driver.host is None
+        return self.swept is not None
 
     @property
     def can_learn(self) -> bool:
@@ -115,15 +124,15 @@ def sampler_of(setting: Setting, method: Any) -> Sampler:
     if method == "sweeps":
         problem = with_terms(setting.fun, 'method "sweeps"')
         if not setting.can_sweep:
-            raise ValueError('method "sweeps" cannot honour num_ones or jit=False; use "auto"')
-        return _sweeps(setting, problem.is_constrained)
+            raise ValueError('method "sweeps" needs jit=True, and cannot keep num_ones for this problem; use "auto"')
+        return _sweeps(setting, problem.is_constrained or setting.swept is not problem)
     if method == "tempering":
         return Tempering(cold=_sweeps(setting, True) if setting.can_sweep else setting.plain)
     return setting.plain
 
 
 def _sweeps(setting: Setting, with_plain: bool) -> Sweeps:
-    problem = jax.lax.stop_gradient(setting.fun.on_device())
+    problem = jax.lax.stop_gradient(setting.swept.on_device())  # type: ignore[union-attr]
     return Sweeps(problem=problem, beta=Beta.of(setting.beta), plain=setting.plain if with_plain else None)
 
 

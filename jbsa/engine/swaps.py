@@ -1,0 +1,172 @@
+"""Sparse terms on bits whose number of ones is bounded. A move flips a one and a zero."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from jbsa.engine.dice import Dice
+from jbsa.engine.exchanges import partners
+from jbsa.engine.layout import Layout, lay_out
+from jbsa.engine.rules import never_where
+from jbsa.engine.target import Allowance, SparseTarget, is_allowed
+from jbsa.engine.tour import Step, Tour
+from jbsa.engine.views import View
+
+PARTNERS = 8
+_RATES = (
+    8  # sweeps take turns to offer every flip, every second one, and so on, so that some sets of them fit the bounds
+)
+
+
+class SwapLayout(NamedTuple):
+    moves: Layout
+    pairs: Array  # (moves, 2)
+    incidences: Array  # (2, slots): of the inner target, for the first and the second of a pair; -1 for none
+
+
+def swap_layout(n: int, variables: np.ndarray, terms: np.ndarray, apart: bool) -> SwapLayout | None:
+    """From the incidences "flipping `variables[i]` changes `terms[i]`". None if there is no pair.
+
+    Hard clauses need pairs that are `apart`, sharing no term: only one way round might a first flip break one.
+    """
+    own = np.flatnonzero(variables < n)
+    own = own[np.argsort(variables[own], kind="stable")]
+    degree = np.bincount(variables[own], minlength=n)
+    starts = np.cumsum(degree) - degree
+    # Each variable is also a term of its own, so that no step holds it twice.
+    touches = scipy.sparse.csr_array(
+        (np.ones(len(own) + n, int), (np.r_[variables[own], :n], np.r_[terms[own] + n, :n]))
+    )
+    pairs = partners(n, PARTNERS)
+    if apart:
+        pairs = pairs[touches[pairs[:, 0]].multiply(touches[pairs[:, 1]]).sum(1) == 0]
+    if not len(pairs):
+        return None
+    clashes, depth = (touches[pairs[:, 0]] + touches[pairs[:, 1]]).tocoo(), degree[pairs].max(1)
+    slots = np.repeat(np.arange(len(pairs)), depth)
+    place, sides = np.arange(len(slots)) - (np.cumsum(depth) - depth)[slots], pairs[slots].T
+    incidences = np.append(own, -1)[np.where(place < degree[sides], starts[sides] + place, -1)]
+    moves = lay_out(len(pairs), clashes.row, clashes.col, slots)
+    return SwapLayout(moves, pairs, incidences.astype(np.int32))  # type: ignore[arg-type]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Side:
+    """The first or the second variables of a step's pairs, as a step of the inner target."""
+
+    step: Step
+    rows: Array  # past the last for padding
+
+    def read(self, array: Array) -> Array:
+        return array.at[self.rows].get(mode="clip", wrap_negative_indices=False)
+
+    def write(self, array: Array, rows: Array) -> Array:
+        return array.at[self.rows].set(rows, mode="drop", unique_indices=True, wrap_negative_indices=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.step, name)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Swaps(View):
+    """Where the count may vary, a sweep goes on to the single flips, and makes those of a step if together they fit."""
+
+    inner: SparseTarget
+    n: int
+    tour: Tour  # its details are the inner target's for the first of each pair, and then for the second
+    pairs: Array  # by row
+    sides: Array  # the same, as rows of the inner target
+    bounds: Array | None  # None keeps the count as it is
+    sweep_index: Array | int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.tour.layout.rows + (0 if self.bounds is None else self.inner.rows)
+
+    def init(self, x: Array) -> Any:
+        return self.inner.init(x)
+
+    def position(self, chains: Any) -> Array:
+        return self.inner.position(chains)
+
+    def during(self, progress: Array, dice: Dice) -> Self:
+        return dataclasses.replace(super().during(progress, dice), sweep_index=dice.sweep)
+
+    def packed(self) -> Self:
+        return self
+
+    def delta(self, chains: Any, move: Step) -> Array:
+        """As if the two shared no term, which is near enough to choose temperatures by."""
+        return jnp.where(self._differ(chains, move), sum(self._loss(chains, side) for side in self._sides(move)), 0)
+
+    def offer(self, chains: Any, move: Step, allowed: Array) -> tuple[Any, Array]:
+        """The first flip is made on trial, so that the loss of the second allows for any term that they share."""
+        (first, second), differ, inner = self._sides(move), self._differ(chains, move), self.inner
+        loss, chains = self._loss(chains, first), inner.apply(chains, first, differ)
+        made = differ & is_allowed(loss + self._loss(chains, second), allowed)
+        return inner.apply(inner.apply(chains, first, differ & ~made), second, made), made
+
+    def sweep(self, chains: Any, allowance: Allowance) -> Any:
+        chains = self.tour.walk(lambda step, now: self.offer(now, step, allowance(step.first, step.size))[0], chains)
+        if self.bounds is None:
+            return chains
+        (least, most), inner, skipped = self.bounds, self.inner, self.tour.layout.rows
+        moves, rate = inner.tour.layout.wiring.move, self.sweep_index % _RATES
+        barred = (moves >= self.n) | ((moves + self.sweep_index // _RATES) % (1 << rate) != 0)
+
+        def flip(step: Step, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            (chains, ones), allowed = carry, allowance(skipped + step.first, step.size)
+            made = is_allowed(inner.delta(chains, step), never_where(step.read(barred)[:, None], allowed))
+            after = ones + jnp.where(made, jnp.where(inner.bits(chains, step), -1, 1), 0).sum(0, dtype=jnp.int32)
+            fits = (least <= after) & (after <= most)
+            return inner.apply(chains, step, made & fits[None]), jnp.where(fits, after, ones)
+
+        return inner.tour.walk(flip, (chains, self.position(chains).sum(0, dtype=jnp.int32)))[0]
+
+    def losses(self, chains: Any) -> Array:
+        single = self.inner.losses(chains).astype(self.dtype)
+        blank = jnp.zeros((self.tour.layout.rows, single.shape[1]), self.dtype)
+        own = self.tour.walk(lambda step, losses: step.write(losses, self.delta(chains, step)), blank)
+        return own if self.bounds is None else jnp.concatenate([own, single])
+
+    def rows_moving(self, variables: Array) -> Array:
+        own = variables[self.pairs].any(1)
+        return own if self.bounds is None else jnp.concatenate([own, self.inner.rows_moving(variables)])
+
+    def _sides(self, move: Step) -> list[Any]:
+        half, rows = len(move.details) // 2, move.read(self.sides)
+        halves = move.details[:half], move.details[half:]
+        return [_Side(dataclasses.replace(move, details=own), rows[:, side]) for side, own in enumerate(halves)]
+
+    def _loss(self, chains: Any, side: Step) -> Array:
+        """So small that two of them cannot overflow."""
+        loss = self.inner.delta(chains, side).astype(self.dtype)
+        return jnp.clip(loss, 1 - 2**30, 2**30 - 1) if self.dtype == jnp.int32 else loss
+
+    def _differ(self, chains: Any, move: Step) -> Array:
+        first, second = (self.inner.bits(chains, side) for side in self._sides(move))
+        return first != second
+
+
+def swap_target(inner: SparseTarget, n: int, layout: SwapLayout, bounds: Array | None) -> Swaps:
+    moves, pairs, incidences = layout
+    details = [
+        (jnp.append(values, jnp.asarray(padding, values.dtype))[side], padding)
+        for side in incidences
+        for values, padding in inner.tour.details
+    ]
+    dtype = inner.dtype
+    return Swaps(
+        dtype=np.dtype(f"i{min(2 * dtype.itemsize, 4)}") if dtype.kind == "i" and dtype.itemsize < 4 else dtype,
+        unit=inner.unit,
+        inner=inner,
+        n=n,
+        tour=Tour(moves, *details),
+        pairs=moves.by_row(jnp.asarray(pairs)),
+        sides=moves.by_row(inner.tour.layout.wiring.row[pairs], inner.rows),
+        bounds=bounds,
+    )
