@@ -34,7 +34,8 @@ class Case(NamedTuple):
 
 def annealing(chains: int) -> Call:
     """A random graph with the size and density of G22."""
-    problem = jbsa.problems.maxcut(2000, np.random.default_rng(0).integers(2000, size=(19_990, 2)))
+    edges = np.random.default_rng(0).choice(np.stack(np.triu_indices(2000, 1), 1), 19_990, replace=False)
+    problem = jbsa.problems.maxcut(2000, edges)
     anneal = partial(jbsa.anneal, jax.random.key(0), problem, num_chains=chains, num_sweeps=500)
     return lambda: (2000 * 500 * chains, np.asarray(anneal()[1]))
 

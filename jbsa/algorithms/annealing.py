@@ -10,7 +10,7 @@ from jax import Array, lax
 from jbsa.algorithms.base import Algorithm, State, shape_of
 from jbsa.core import checks
 from jbsa.core.compiled import compiled
-from jbsa.core.platform import annealing_effort, on_the_cpu
+from jbsa.core.platform import Load, annealing_effort, on_the_cpu
 from jbsa.core.pytrees import pytree, select, static
 from jbsa.engine.dice import random_points
 from jbsa.engine.rules import metropolis
@@ -109,7 +109,7 @@ def default_knots(problem: Problem, clamp: Clamp | None = None) -> Array:
     return problem.precisely(lambda own: on_the_cpu(_schedule, own, clamp), clamp)
 
 
-@compiled()
+@compiled(options=Load.MODERATE)
 def _schedule(problem: Problem, clamp: Clamp | None) -> Array:
     """It depends on the problem alone, and on no seed."""
     problem = lax.optimization_barrier(lax.stop_gradient(problem))
