@@ -6,6 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
+from jbsa.core import platform
+
 os.environ["MPLBACKEND"] = "Agg"
 
 
@@ -26,6 +28,12 @@ def _compile_each_program_once(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture
+def briefly():
+    """The compiler's options for a huge program that runs for a moment."""
+    return platform.quick_compiling(jax.default_backend(), platform.Load.BRIEF)
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ _HOMES = {
     "anneal": "drivers.anneal",
     "annealer": "algorithms.annealing",
     "auto_bsa": "algorithms.auto",
+    "compiler_options": "core.platform",
     "fit_hypergraph": "learning.table",
     "learning_bsa": "algorithms.auto",
     "log_partition": "sampling.partition",

@@ -28,7 +28,7 @@ def trap(seed=0):
     return jbsa.problems.shuffled(jbsa.problems.trap(N), seed)
 
 
-def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(name):
+def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(name, briefly):
     algorithm, rate, values = CASES[name]
 
     def solve(key, value, problem):
@@ -36,7 +36,7 @@ def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(na
 
     inputs = KEYS[np.array([0, 1, 0])], jnp.array(values)[np.array([0, 0, 1])]
     with jax.checking_leaks(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        program = jax.jit(jax.vmap(solve, (0, 0, None))).lower(*inputs, trap()).compile()
+        program = jax.jit(jax.vmap(solve, (0, 0, None))).lower(*inputs, trap()).compile(briefly)
     for seed in 0, 1:
         states, history = program(*inputs, trap(seed))
         np.testing.assert_array_equal(trap(seed)(states.best_x), states.best_value)

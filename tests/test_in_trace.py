@@ -20,7 +20,7 @@ def calls_the_host(lowered):
     return bool(re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|infeed|outfeed)\b", lowered.as_text()))
 
 
-def test_a_network_is_trained_and_pruned_under_one_jit():
+def test_a_network_is_trained_and_pruned_under_one_jit(briefly):
     x = jax.random.normal(KEYS[0], (64, 10))
     y, adam, traces = x[:, 2] - 2 * jnp.tanh(x[:, 7]), optax.adam(0.05), []
 
@@ -42,7 +42,7 @@ def test_a_network_is_trained_and_pruned_under_one_jit():
         return jax.lax.scan(epoch, (layers, adam.init(layers)), jax.random.split(key, 2))[1]
 
     lowered = jax.jit(jax.vmap(train)).lower(KEYS)
-    results = lowered.compile()(KEYS)
+    results = lowered.compile(briefly)(KEYS)
     assert (len(traces), results.x.shape) == (1, (8, 2, 10))
     assert not calls_the_host(lowered)
     assert calls_the_host(jax.jit(lambda x: jax.pure_callback(np.sin, x, x)).lower(x))

@@ -74,6 +74,20 @@ def quick_compiling(platform: str, load: Load) -> dict[str, Any]:
     return SMALL_KERNELS | {name: value for name, value in wanted.items() if _has_option(name, value)}
 
 
+def compiler_options() -> dict[str, Any]:
+    """For your own outermost `jax.jit` around a search: the options with which jbsa compiles its own programs.
+
+    They apply to your code in that `jit` too, which may then run slower.
+
+    >>> import jax, jbsa
+    >>> def best(key):
+    ...     return jbsa.anneal(key, jbsa.problems.maxcut(2, [(0, 1)]))[1].max()
+    >>> int(jax.jit(best, compiler_options=jbsa.compiler_options())(jax.random.key(0)))
+    1
+    """
+    return dict(quick_compiling(default_device().platform, Load.HEAVY))
+
+
 def _has_option(name: str, value: Any) -> bool:
     try:
         jax.jit(lambda: None, compiler_options={name: value}).lower().compile()

@@ -41,7 +41,7 @@ class Target:
         raise NotImplementedError
 
     def offer(self, chains: Any, move: Any, allowed: Array) -> tuple[Any, Array]:
-        """Make the move wherever it loses less than is allowed. Every kernel accepts its moves here."""
+        """Make the move wherever it loses less than is allowed. Also returns where that was."""
         made = is_allowed(self.delta(chains, move), allowed)
         return self.apply(chains, move, made), made
 
