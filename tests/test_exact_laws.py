@@ -116,8 +116,26 @@ def test_sweeps_keep_a_count_of_ones(kind, num_ones, monkeypatch, fresh_programs
     assert keeps_and_reaches(PROBLEMS[kind], BITS, "sweeps", num_ones=num_ones, clamp={4: 1}) == (True, True)
 
 
+@pytest.mark.parametrize("dense", [False, True])
+def test_exchanges_between_huge_whole_weights_neither_wrap_nor_round(dense):
+    matrix = (
+        np.diag([1_200_000_000, -1_200_000_000, 0, 1, -1, 0]) + np.triu(np.arange(36).reshape(6, 6) % 2 + 1, 1) * dense
+    )
+    assert keeps_and_reaches(problems.qubo(matrix), BITS, "sweeps", num_ones=3) == (True, True)
+    tied = problems.qubo(np.diag([-(10**9), 1 - 10**9, 0, 0, 0, 0]) + np.triu(np.ones((6, 6), int), 1) * dense)
+    draws = jbsa.sample(tied, 6, method="sweeps", num_ones=1, x0=np.eye(6)[0])
+    assert draws.marginals[0] == pytest.approx(special.expit(1), abs=0.02)
+
+
+def test_one_hot_clauses_mix_though_no_flip_keeps_them():
+    groups = np.arange(1, 33).reshape(8, 4).tolist()
+    hard = [*groups, *([-a, -b] for group in groups for a, b in itertools.combinations(group, 2))]
+    problem = problems.maxsat(34, [*hard, *([v] for v in range(1, 35))], hard=np.arange(len(hard) + 34) < len(hard))
+    assert jbsa.sample(problem, 34, thin=3).mixed
+
+
 def test_sweeps_keep_hard_clauses_and_plain_moves_get_around_them():
-    assert keeps_and_reaches(PROBLEMS["hard clauses"], BITS, "sweeps", steps=300) == (True, True)
+    assert keeps_and_reaches(PROBLEMS["hard clauses"], BITS, "sweeps", steps=60) == (True, True)
 
 
 @pytest.mark.parametrize("method", ["guided", "tempering"])

@@ -78,6 +78,12 @@ def test_marginals(ax):
     assert [bar.get_height() for bar in ax.patches] == draws.mean((0, 1)).tolist()
 
 
+def test_marginals_take_their_names_from_the_space(ax):
+    draws, space = np.random.default_rng(0).integers(3, size=(2, 50, 2)), jbsa.Space({"metal": 3, "base": 3})
+    jbsa.plots.marginals(jbsa.Samples(draws, draws.sum(2), np.ones(2), 0, space=space), ax=ax)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["metal", "base"]
+
+
 def test_the_command_saves_a_plot_or_refuses_before_solving(tmp_path, capsys):
     assert main(["solve", "trap5:30", "--method", "mixing", "--plot", str(tmp_path / "run.txt")]) == 1
     assert not capsys.readouterr().out

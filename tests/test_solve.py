@@ -154,6 +154,13 @@ def test_annealing_keeps_the_number_of_ones_and_finds_the_best(density, num_ones
     assert result.fun == jbsa.solve(problem, num_ones=num_ones).fun
 
 
+def test_a_count_that_exchanges_cannot_keep_is_searched_as_a_black_box():
+    weights = np.random.default_rng(0).permutation(24) + 1
+    problem = problems.maxsat(24, [*([v] for v in range(1, 25)), range(1, 24)], [*weights, 0], np.arange(25) == 24)
+    result = jbsa.solve(problem, num_ones=5, max_evaluations=200)
+    assert (type(result.algorithm).__name__, result.fun) == ("AutoBSA", np.arange(20).sum())
+
+
 def test_one_anneal_takes_the_time_that_is_left(monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr(paced, "time", types.SimpleNamespace(perf_counter=lambda: 1000.0 * next(ticks)))

@@ -9,8 +9,10 @@ from typing import Any
 from jbsa.algorithms.annealing import Annealing, annealer
 from jbsa.api.result import Result
 from jbsa.core import checks, devices, platform
+from jbsa.core.cardinality import bounds_of
 from jbsa.drivers.limited import MAX_EVALUATIONS
 from jbsa.problems.base import Problem
+from jbsa.problems.counted import counted
 from jbsa.problems.penalties import grouped
 
 Search = Callable[..., Result]  # takes `method` and the options of `maximize`
@@ -21,8 +23,13 @@ _WORTH_PACING = 20  # generations
 _SAFE_SHARE = 0.93
 
 
-def anneal_well(search: Search, problem: Problem, options: dict[str, Any]) -> Result:
-    began, limit = time.perf_counter(), options.get("max_seconds")
+def anneal_well(search: Search, problem: Problem, options: dict[str, Any], may_decline: bool = False) -> Result:
+    """If it `may_decline`, a count of ones that no move keeps leaves the problem to the default method."""
+    began, limit, ones = time.perf_counter(), options.get("max_seconds"), options.get("num_ones")
+    moved = problem if ones is None else counted(problem, bounds_of(ones, problem.n))
+    if moved is None and may_decline:
+        return search(**options)
+    problem = moved or problem
     if platform.under_trace(problem, options):
         return search(method=_within_budget(annealer(problem), problem, options), **options)
     limit = None if limit is None else checks.real("max_seconds", limit, 0)

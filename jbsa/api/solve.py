@@ -18,9 +18,9 @@ from jbsa.api.result import Result
 from jbsa.core import checks
 from jbsa.core.cardinality import bounds_of
 from jbsa.problems.base import Problem, checked, in_its_precision
-from jbsa.problems.counted import counted
 
 _DEFAULTS_OWN_OPTIONS = ("where", "candidates", "batch_size")
+_ANNEAL_IF_ABLE = "anneal, unless no move keeps num_ones"
 _MOST_HOST_POINTS = 2**12  # with jit=False, each is a call from Python
 _WORK_A_SECOND = 2**30  # a rough figure, and no clock, so that the same call makes the same choice
 
@@ -40,23 +40,22 @@ def solve(problem: Problem, *, method: str | Algorithm = "auto", **options: Any)
     """
     problem = checked(problem, "; for a function, use maximize or minimize").on_device()
     ones = None if options.get("num_ones") is None else bounds_of(options["num_ones"], problem.n)
-    moved = problem if ones is None or method not in ("auto", "anneal") else counted(problem, ones)
-    first, *others = _methods(problem, moved is not None, ones, options) if method == "auto" else [method]
+    first, *others = _methods(problem, ones, options) if method == "auto" else [method]
     try:
-        return _search(problem, moved or problem, first, options)
+        return _search(problem, first, options)
     except CheckpointError as error:
         # Other limits, or another release, may have led the run that made the file to another method.
         for other in others:
             with contextlib.suppress(CheckpointError):
-                return _search(problem, moved or problem, other, options)
+                return _search(problem, other, options)
         raise error from None
 
 
-def _methods(problem: Problem, can_anneal: bool, ones: Any, options: dict[str, Any]) -> list[str | Algorithm]:
+def _methods(problem: Problem, ones: Any, options: dict[str, Any]) -> list[str | Algorithm]:
     """Those that could serve, the best first."""
     if not problem.sweep_work or any(options.get(name) is not None for name in _DEFAULTS_OWN_OPTIONS):
         return ["auto"]
-    methods: list[str | Algorithm] = ["anneal", "auto"] if can_anneal and options.get("violation") is None else ["auto"]
+    methods: list[str | Algorithm] = [_ANNEAL_IF_ABLE, "auto"] if options.get("violation") is None else ["auto"]
     if np.log2(problem.domain.sizes, dtype=float).sum() <= math.log2(MOST_POINTS) and not checks.is_traced(ones):
         methods.insert(0 if _can_enumerate(problem, ones, options) else len(methods), enumeration(problem.domain, ones))
     return methods
@@ -73,10 +72,12 @@ def _can_enumerate(problem: Problem, ones: Any, options: dict[str, Any]) -> bool
     return quick and all(float(limit) >= limits[name] for name, limit in given.items())
 
 
-def _search(problem: Problem, moved: Problem, method: str | Algorithm, options: dict[str, Any]) -> Result:
-    """An anneal makes the moves of `moved`."""
+def _search(problem: Problem, method: str | Algorithm, options: dict[str, Any]) -> Result:
     search = functools.partial(maximize if problem.sense == "max" else minimize, problem, problem.domain)
-    result = anneal_well(search, moved, options) if method == "anneal" else search(method=method, **options)
+    if method in ("anneal", _ANNEAL_IF_ABLE):
+        result = anneal_well(search, problem, options, may_decline=method == _ANNEAL_IF_ABLE)
+    else:
+        result = search(method=method, **options)
     if checks.is_traced(result):
         proven = False if problem.bound is None else result.fun == problem.bound
         proven |= isinstance(method, Enumeration) and method.converged(result.state)

@@ -16,6 +16,18 @@ def partners(n: int, count: int) -> np.ndarray:
     return orders[:, : n - n % 2].reshape(-1, 2)
 
 
+def type_of_both(dtype: np.dtype) -> np.dtype:
+    """For the sum of two losses."""
+    return np.dtype({"int8": np.int16, "int16": np.int32, "int32": np.float32}.get(dtype.name, dtype))
+
+
+def loss_of_both(first: Array, second: Array) -> Array:
+    """Large ones neither wrap, nor round a small sum away."""
+    dtype = type_of_both(first.dtype)
+    total = first.astype(dtype) + second.astype(dtype)
+    return jnp.where(abs(total) < 2**30, (first + second).astype(dtype), total) if first.dtype == jnp.int32 else total
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Exchanges(Target):
     """A move is one of `pairs`. A subclass says what it would lose."""

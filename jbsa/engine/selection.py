@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jbsa.core.indexing import entry, gather, rows_of, scatter, with_rows
 from jbsa.engine.dice import Dice
-from jbsa.engine.exchanges import Exchanges, partners
+from jbsa.engine.exchanges import Exchanges, loss_of_both, partners
 from jbsa.engine.target import Allowance, Target
 
 _BLOCK, _PARTNERS = 32, 4
@@ -34,7 +34,7 @@ class Selection(Target):
         return self.n // self._size * len(self._pairs)
 
     def init(self, x: Array) -> Array:
-        return jnp.pad(x, [(0, len(self.matrix) - self.n), (0, 0)]).astype(self.dtype)
+        return jnp.pad(x, [(0, len(self.matrix) - self.n), (0, 0)]).astype(self.linear.dtype)
 
     def position(self, chains: Array) -> Array:
         return chains[: self.n] > 0
@@ -69,14 +69,14 @@ class Selection(Target):
         return np.concatenate([partners(self._size, _PARTNERS), np.stack([alone, alone], 1)])
 
     def _block(self, chains: Array, bits: Array) -> "_Block":
-        weights = self.factor * gather(self.matrix, bits).astype(self.dtype)
+        weights = self.factor * gather(self.matrix, bits).astype(self.linear.dtype)
         others = scatter(chains, bits, jnp.zeros_like(chains[: len(bits)]))
         return _Block(
             dtype=self.dtype,
             pairs=jnp.asarray(self._pairs),
             matrix=weights[:, bits],
             fields=self.linear[bits][:, None] + jnp.matmul(weights, others, precision="highest"),
-            bounds=None if self.bounds is None else self.bounds[:, None].astype(self.dtype) - others.sum(0)[None],
+            bounds=None if self.bounds is None else self.bounds[:, None].astype(chains.dtype) - others.sum(0)[None],
         )
 
 
@@ -90,11 +90,13 @@ class _Block(Exchanges):
 
     def delta(self, chains: Array, move: Array) -> Array:
         first, second = move
-        change, exchanging = self._change(chains, move), (first != second).astype(self.dtype)
-        weights = entry(self.matrix, first) - exchanging * entry(self.matrix, second)
-        fields = entry(self.fields, first) - exchanging * entry(self.fields, second)
-        fields += (weights[:, None] * chains).sum(0, dtype=self.dtype)
-        return (change**2 * entry(entry(self.matrix, first), second) - change * fields)[None]
+        own, other = (
+            entry(self.fields, bit) + (entry(self.matrix, bit)[:, None] * chains).sum(0, dtype=chains.dtype)
+            for bit in move
+        )
+        change = self._change(chains, move)
+        after = jnp.where(first == second, 0, change * (other + change * entry(entry(self.matrix, first), second)))
+        return loss_of_both(-change * own, after)[None]
 
     def apply(self, chains: Array, move: Array, made: Array) -> Array:
         if self.bounds is None:

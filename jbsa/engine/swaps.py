@@ -1,4 +1,4 @@
-"""Sparse terms on bits whose number of ones is bounded. A move flips a one and a zero."""
+"""Sparse terms on bits whose number of ones is bounded. A move flips a one and a zero that share no term."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self
@@ -9,7 +9,7 @@ import scipy.sparse
 from jax import Array
 
 from jbsa.engine.dice import Dice
-from jbsa.engine.exchanges import partners
+from jbsa.engine.exchanges import loss_of_both, partners, type_of_both
 from jbsa.engine.layout import Layout, lay_out
 from jbsa.engine.rules import never_where
 from jbsa.engine.target import Allowance, SparseTarget, is_allowed
@@ -17,6 +17,7 @@ from jbsa.engine.tour import Step, Tour
 from jbsa.engine.views import View
 
 PARTNERS = 8
+_MOST_LONELY, _TRIES = 256, 32
 _RATES = (
     8  # sweeps take turns to offer every flip, every second one, and so on, so that some sets of them fit the bounds
 )
@@ -28,11 +29,8 @@ class SwapLayout(NamedTuple):
     incidences: Array  # (2, slots): of the inner target, for the first and the second of a pair; -1 for none
 
 
-def swap_layout(n: int, variables: np.ndarray, terms: np.ndarray, apart: bool) -> SwapLayout | None:
-    """From the incidences "flipping `variables[i]` changes `terms[i]`". None if there is no pair.
-
-    Hard clauses need pairs that are `apart`, sharing no term: only one way round might a first flip break one.
-    """
+def swap_layout(n: int, variables: np.ndarray, terms: np.ndarray) -> SwapLayout | None:
+    """From the incidences "flipping `variables[i]` changes `terms[i]`". None unless pairs join all the variables."""
     own = np.flatnonzero(variables < n)
     own = own[np.argsort(variables[own], kind="stable")]
     degree = np.bincount(variables[own], minlength=n)
@@ -41,10 +39,9 @@ def swap_layout(n: int, variables: np.ndarray, terms: np.ndarray, apart: bool) -
     touches = scipy.sparse.csr_array(
         (np.ones(len(own) + n, int), (np.r_[variables[own], :n], np.r_[terms[own] + n, :n]))
     )
-    pairs = partners(n, PARTNERS)
-    if apart:
-        pairs = pairs[touches[pairs[:, 0]].multiply(touches[pairs[:, 1]]).sum(1) == 0]
-    if not len(pairs):
+    pairs = _pairs_apart(touches)
+    links = scipy.sparse.coo_array((np.ones(len(pairs)), pairs.T), (n, n))
+    if not len(pairs) or scipy.sparse.csgraph.connected_components(links, directed=False)[0] > 1:
         return None
     clashes, depth = (touches[pairs[:, 0]] + touches[pairs[:, 1]]).tocoo(), degree[pairs].max(1)
     slots = np.repeat(np.arange(len(pairs)), depth)
@@ -52,6 +49,20 @@ def swap_layout(n: int, variables: np.ndarray, terms: np.ndarray, apart: bool) -
     incidences = np.append(own, -1)[np.where(place < degree[sides], starts[sides] + place, -1)]
     moves = lay_out(len(pairs), clashes.row, clashes.col, slots)
     return SwapLayout(moves, pairs, incidences.astype(np.int32))  # type: ignore[arg-type]
+
+
+def _pairs_apart(touches: scipy.sparse.csr_array) -> np.ndarray:
+    """A variable that shares terms with most of its partners tries many more."""
+
+    def apart(pairs: np.ndarray) -> np.ndarray:
+        return pairs[touches[pairs[:, 0]].multiply(touches[pairs[:, 1]]).sum(1) == 0]
+
+    n = touches.shape[0]
+    pairs = apart(partners(n, PARTNERS))
+    lonely = np.flatnonzero(np.bincount(pairs.ravel(), minlength=n) < PARTNERS // 2)[:_MOST_LONELY]
+    tries = np.stack([np.tile(lonely, _TRIES), np.random.default_rng(0).integers(n, size=_TRIES * len(lonely))], 1)
+    further = apart(tries)
+    return np.concatenate([pairs, further[: PARTNERS * len(lonely)]]).astype(np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,12 +83,14 @@ class _Side:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Swaps(View):
-    """Where the count may vary, a sweep goes on to the single flips, and makes those of a step if together they fit."""
+class Swaps(View, SparseTarget):
+    """Where the count may vary, a sweep goes on to the single flips, and makes those of a step if together they fit.
+
+    The tour's details are the inner target's for the first of each pair, and then for the second.
+    """
 
     inner: SparseTarget
     n: int
-    tour: Tour  # its details are the inner target's for the first of each pair, and then for the second
     pairs: Array  # by row
     sides: Array  # the same, as rows of the inner target
     bounds: Array | None  # None keeps the count as it is
@@ -100,18 +113,17 @@ class Swaps(View):
         return self
 
     def delta(self, chains: Any, move: Step) -> Array:
-        """As if the two shared no term, which is near enough to choose temperatures by."""
-        return jnp.where(self._differ(chains, move), sum(self._loss(chains, side) for side in self._sides(move)), 0)
+        first, second = (self.inner.delta(chains, side) for side in self._sides(move))
+        return jnp.where(self._differ(chains, move), loss_of_both(first, second), 0)
 
-    def offer(self, chains: Any, move: Step, allowed: Array) -> tuple[Any, Array]:
-        """The first flip is made on trial, so that the loss of the second allows for any term that they share."""
-        (first, second), differ, inner = self._sides(move), self._differ(chains, move), self.inner
-        loss, chains = self._loss(chains, first), inner.apply(chains, first, differ)
-        made = differ & is_allowed(loss + self._loss(chains, second), allowed)
-        return inner.apply(inner.apply(chains, first, differ & ~made), second, made), made
+    def apply(self, chains: Any, move: Step, made: Array) -> Any:
+        made &= self._differ(chains, move)
+        for side in self._sides(move):
+            chains = self.inner.apply(chains, side, made)
+        return chains
 
     def sweep(self, chains: Any, allowance: Allowance) -> Any:
-        chains = self.tour.walk(lambda step, now: self.offer(now, step, allowance(step.first, step.size))[0], chains)
+        chains = SparseTarget.sweep(self, chains, allowance)
         if self.bounds is None:
             return chains
         (least, most), inner, skipped = self.bounds, self.inner, self.tour.layout.rows
@@ -128,10 +140,8 @@ class Swaps(View):
         return inner.tour.walk(flip, (chains, self.position(chains).sum(0, dtype=jnp.int32)))[0]
 
     def losses(self, chains: Any) -> Array:
-        single = self.inner.losses(chains).astype(self.dtype)
-        blank = jnp.zeros((self.tour.layout.rows, single.shape[1]), self.dtype)
-        own = self.tour.walk(lambda step, losses: step.write(losses, self.delta(chains, step)), blank)
-        return own if self.bounds is None else jnp.concatenate([own, single])
+        own = SparseTarget.losses(self, chains)
+        return own if self.bounds is None else jnp.concatenate([own, self.inner.losses(chains).astype(self.dtype)])
 
     def rows_moving(self, variables: Array) -> Array:
         own = variables[self.pairs].any(1)
@@ -141,11 +151,6 @@ class Swaps(View):
         half, rows = len(move.details) // 2, move.read(self.sides)
         halves = move.details[:half], move.details[half:]
         return [_Side(dataclasses.replace(move, details=own), rows[:, side]) for side, own in enumerate(halves)]
-
-    def _loss(self, chains: Any, side: Step) -> Array:
-        """So small that two of them cannot overflow."""
-        loss = self.inner.delta(chains, side).astype(self.dtype)
-        return jnp.clip(loss, 1 - 2**30, 2**30 - 1) if self.dtype == jnp.int32 else loss
 
     def _differ(self, chains: Any, move: Step) -> Array:
         first, second = (self.inner.bits(chains, side) for side in self._sides(move))
@@ -159,9 +164,8 @@ def swap_target(inner: SparseTarget, n: int, layout: SwapLayout, bounds: Array |
         for side in incidences
         for values, padding in inner.tour.details
     ]
-    dtype = inner.dtype
     return Swaps(
-        dtype=np.dtype(f"i{min(2 * dtype.itemsize, 4)}") if dtype.kind == "i" and dtype.itemsize < 4 else dtype,
+        dtype=type_of_both(inner.dtype),
         unit=inner.unit,
         inner=inner,
         n=n,

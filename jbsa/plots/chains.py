@@ -31,6 +31,7 @@ def marginals(samples: Samples, *, names: Sequence[Any] | None = None, ax: Any =
     """
     ax, shares = axes(ax), samples.marginals
     shares, shown = (shares, "a one") if samples.space is None else (shares.max(1), "the likeliest value")
+    names = samples.space.names if names is None and samples.space and samples.space.form == "dict" else names
     errors = np.nan_to_num(2 * np.sqrt(shares * (1 - shares) / samples.ess))
     ax.bar(range(len(shares)), shares, yerr=errors, color=np.where(samples.frozen, "0.7", "C0"))
     name_ticks(ax.xaxis, labels(names, len(shares)), rotation=0 if names is None and len(shares) <= 30 else 90)

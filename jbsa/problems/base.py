@@ -72,6 +72,11 @@ class Problem:
         return False
 
     @property
+    def flips_connect(self) -> bool:
+        """Whether single changes are sure to lead from any feasible point to any other."""
+        return True
+
+    @property
     def sweep_work(self) -> int:
         """Roughly, the operations in one sweep of one chain; zero if the terms are not known."""
         return 0

@@ -38,6 +38,7 @@ class MaxSat(Problem):
     hard: Array
     layout: Layout
     has_hard: bool = static()
+    is_monotone: bool = static()  # no variable has both signs among the hard clauses
     loss_type: np.dtype = static()
     count_type: np.dtype = static()
 
@@ -51,6 +52,10 @@ class MaxSat(Problem):
     @property
     def is_constrained(self) -> bool:
         return self.has_hard
+
+    @property
+    def flips_connect(self) -> bool:
+        return self.is_monotone
 
     @property
     def sweep_work(self) -> int:
@@ -123,7 +128,7 @@ def from_literals(
     weights, hard = (weights * ~hard)[kept], hard[kept]
     precision = precision_of("weights", weights)
     variables, clause_of = variables[used], (kept.cumsum() - 1)[clause_of[used]]
-    loss_type = precision.real
+    signs, loss_type = keys[used] % 2 == 1, precision.real
     if not is_traced(weights) and precision.dtype.kind == "i" and not hard.any():
         loss_type = whole_loss_type(np.bincount(variables, weights[clause_of], n).max(), precision.dtype)
     return MaxSat(
@@ -131,12 +136,13 @@ def from_literals(
         sense=sense,
         x64=precision.x64,
         variables=jnp.asarray(variables.astype(np.int32)),
-        signs=jnp.asarray(keys[used] % 2 == 1),
+        signs=jnp.asarray(signs),
         clause_of=jnp.asarray(clause_of.astype(np.int32)),
         weights=precision.stored(weights),
         hard=jnp.asarray(hard),
         layout=lay_out(n, variables, clause_of),
         has_hard=bool(hard.any()),
+        is_monotone=not np.intersect1d(*(variables[hard[clause_of] & side] for side in (signs, ~signs))).size,
         loss_type=loss_type,
         count_type=narrowest(int(np.bincount(clause_of).max(initial=0))),
     )

@@ -10,6 +10,7 @@ from jbsa.core import cardinality
 from jbsa.core.checks import is_traced
 from jbsa.core.noise import scramble
 from jbsa.core.pytrees import pytree, static
+from jbsa.engine.exchanges import type_of_both
 from jbsa.engine.selection import Selection
 from jbsa.engine.swaps import PARTNERS, SwapLayout, swap_layout, swap_target
 from jbsa.engine.target import Target
@@ -52,12 +53,12 @@ class CountedDense(Counted):
 
     def target(self, rough: bool = False) -> Target:
         dense: Any = self.whole.target(rough)
-        terms = {name: getattr(dense, name) for name in ("dtype", "unit", "n", "matrix", "factor", "linear")}
-        return Selection(**terms, bounds=self.bounds if self.may_flip else None)
+        terms = {name: getattr(dense, name) for name in ("unit", "n", "matrix", "factor", "linear")}
+        return Selection(**terms, dtype=type_of_both(dense.dtype), bounds=self.bounds if self.may_flip else None)
 
 
 def counted(problem: Problem, bounds: Any) -> Counted | None:
-    """None unless its terms are known, and its wiring can be read on the host."""
+    """None unless its terms are known, its wiring can be read on the host, and exchanges can reach every point."""
     may_flip = is_traced(bounds) or bool(bounds[0] < bounds[1])
     fields = {**problem.restating(), "bounds": bounds, "may_flip": may_flip}
     if isinstance(problem, DenseQuadratic):
@@ -65,5 +66,5 @@ def counted(problem: Problem, bounds: Any) -> Counted | None:
     incidences = problem.incidences()
     if incidences is None or is_traced(incidences) or len(incidences[0]) > _MOST_INCIDENCES:
         return None
-    layout = swap_layout(problem.n, np.asarray(incidences[0]), np.asarray(incidences[1]), problem.is_constrained)
+    layout = swap_layout(problem.n, np.asarray(incidences[0]), np.asarray(incidences[1]))
     return layout and CountedSparse(**fields, layout=layout)

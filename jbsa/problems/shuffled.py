@@ -32,6 +32,10 @@ class Shuffled(Problem):
         return self.problem.is_constrained
 
     @property
+    def flips_connect(self) -> bool:
+        return self.problem.flips_connect
+
+    @property
     def sweep_work(self) -> int:
         return self.problem.sweep_work
 

@@ -106,7 +106,7 @@ class Sampler(Kernel):
         """With whatever should be made once for a loop of steps."""
         return self
 
-    def run(self, key: Array, state: Any, turn: Turn, evaluate: Evaluate, count: Array) -> tuple[Any, Tally]:
+    def run(self, key: Array, state: Any, turn: Turn, evaluate: Evaluate, count: Any) -> tuple[Any, Tally]:
         """`count` steps, from this turn on."""
 
         def step(index: Array, carry: tuple[Any, Tally]) -> tuple[Any, Tally]:

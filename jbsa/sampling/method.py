@@ -99,12 +99,12 @@ class Setting:
             return 1
         return int(np.clip(_MOVES_WORK // self._evaluation_work, 1, self.space.n))
 
-    def step_work(self, sampler: Sampler) -> int:
+    def step_work(self, sampler: Sampler, moves: int | None = None) -> int:
         if isinstance(sampler, Sweeps):
-            plain = 0 if sampler.plain is None else 2 * self._evaluation_work + _STEP_OVERHEAD
+            plain = 0 if sampler.plain is None else sampler.num_plain * self.step_work(sampler.plain, 1)
             return sampler.problem.sweep_work // _SWEEP_LANES + _OVERHEAD_A_VARIABLE * self.space.n + plain
         slope = work_of(sampler.slope.code.jaxpr) if isinstance(sampler, gradient.Gradient) else 0
-        return self.moves_of(sampler) * (self._evaluation_work + slope + _STEP_OVERHEAD)
+        return (moves or self.moves_of(sampler)) * (self._evaluation_work + slope + _STEP_OVERHEAD)
 
     @property
     def _evaluation_work(self) -> int:
@@ -125,15 +125,17 @@ def sampler_of(setting: Setting, method: Any) -> Sampler:
         problem = with_terms(setting.fun, 'method "sweeps"')
         if not setting.can_sweep:
             raise ValueError('method "sweeps" needs jit=True, and cannot keep num_ones for this problem; use "auto"')
-        return _sweeps(setting, problem.is_constrained or setting.swept is not problem)
+        return _sweeps(setting, setting.swept is not problem)
     if method == "tempering":
         return Tempering(cold=_sweeps(setting, True) if setting.can_sweep else setting.plain)
     return setting.plain
 
 
 def _sweeps(setting: Setting, with_plain: bool) -> Sweeps:
-    problem = jax.lax.stop_gradient(setting.swept.on_device())  # type: ignore[union-attr]
-    return Sweeps(problem=problem, beta=Beta.of(setting.beta), plain=setting.plain if with_plain else None)
+    """Where flips may be stuck, the plain moves are as many as in a step of "metropolis"."""
+    problem, stuck = jax.lax.stop_gradient(setting.swept.on_device()), not setting.fun.flips_connect  # type: ignore[union-attr]
+    plain, count = setting.plain if with_plain or stuck else None, setting.moves_of(setting.plain) if stuck else 1
+    return Sweeps(problem=problem, beta=Beta.of(setting.beta), plain=plain, num_plain=count)
 
 
 def start(key: Array, setting: Setting, name: str, sampler: Sampler, points: Points, steps: int) -> Running:

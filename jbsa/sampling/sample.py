@@ -159,7 +159,8 @@ def _warmed(key: Array, setting: Setting, name: str, method: Any, starts: Any, s
     (start_key, seek_key, key), driver = jax.random.split(key, 3), setting.driver
     sampler = None if name == "auto" else sampler_of(setting, method)
     driver.moves = setting.moves_of(setting.plain)
-    checks.whole("num_warmup + num_draws * thin", steps, 1, _MOST_STEPS // (1 if setting.can_sweep else driver.moves))
+    sweeps = setting.can_sweep if sampler is None else sampler.reads_terms
+    checks.whole("num_warmup + num_draws * thin", steps, 1, _MOST_STEPS // (1 if sweeps else driver.moves))
     x = _starts(setting.space, driver.num_chains, start_key, starts, driver.density.restriction)
     points = find_support(seek_key, driver, setting.space, x)
     if sampler is None:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbsa.core import scores
@@ -11,7 +12,7 @@ from jbsa.core.pytrees import pytree, static
 from jbsa.engine.rules import heat_bath
 from jbsa.engine.sweep import Heat, Sweep
 from jbsa.problems.base import Problem
-from jbsa.sampling.base import Beta, Evaluate, Points, Sampler, Tally, Turn
+from jbsa.sampling.base import PROPOSING, Beta, Evaluate, Points, Sampler, Tally, Turn
 from jbsa.sampling.metropolis import Metropolis
 
 
@@ -20,12 +21,13 @@ class Sweeps(Sampler):
     """A step offers every move once, from its local field. Only the draws that are kept are evaluated.
 
     Attributes:
-        plain: Moves of which one follows each sweep, where single changes may not connect the points of high density.
+        plain, num_plain: Moves that follow each sweep, where single changes may not connect the likely points.
     """
 
     problem: Problem
     beta: Beta
     plain: Metropolis | None = None
+    num_plain: int = static(default=1)
     target: Any = static(default=None)
     reads_terms: ClassVar[bool] = True
 
@@ -37,7 +39,9 @@ class Sweeps(Sampler):
         state, tally = self._swept(rng_key, state, turn, 1)
         if self.plain is None:
             return state, tally
-        state, further = self.plain.step(rng_key, state, turn, evaluate)
+        state, further = self.plain.run(
+            turn.key(rng_key, PROPOSING), state, turn._replace(index=np.int32(0)), evaluate, self.num_plain
+        )
         return state, tally.plus(further)
 
     def run(self, key: Array, state: Points, turn: Turn, evaluate: Evaluate, count: Array) -> tuple[Points, Tally]:
