@@ -231,12 +231,19 @@ def test_a_small_space_is_listed_so_that_no_mode_is_missed():
     assert fits(jbsa.sample(machine, 6, **restricted).draws, BITS, law_of(machine, BITS, 1, **restricted))
 
 
+def test_a_small_space_is_listed_on_the_host_too_with_each_allowed_point_called_once():
+    seen, restricted = [], {"clamp": {2: False}, "num_ones": (2, 3)}
+    samples = jbsa.sample(lambda x: seen.append(x.tobytes()) or float(machine(x)), 6, jit=False, **restricted)
+    assert samples.nfev == len(seen) == len(set(seen)) == 20
+    assert fits(samples.draws, BITS, law_of(machine, BITS, 1, **restricted))
+
+
 def test_a_named_space_is_sampled_solved_and_annealed_in_its_own_labels():
     space = jbsa.Space({"metal": ["Pd", "Ni", "Cu"], "heat": [20, 80], "dry": [False, True]})
     table = np.array([[0, 1], [3, 2], [1, 4]])
     problem = problems.hyperedge_sum(space, [(["metal", "heat"], table), (["dry"], [1, 0])])
     assert problem({"metal": "Ni", "heat": 20, "dry": False}) == 4
-    samples = jbsa.sample(problem, space, clamp={"heat": 80})
+    samples = jbsa.sample(problem, clamp={"heat": 80})
     np.testing.assert_allclose(samples.marginals[0], special.softmax(table[:, 1]), atol=0.02)
     assert samples.frozen.tolist() == [False, True, False]
     assert "Cu" in repr(samples)

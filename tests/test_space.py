@@ -2,10 +2,12 @@ import io
 import json
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas
 import pytest
 
+import jbsa
 from jbsa import Space
 
 AWKWARD = Space(
@@ -72,3 +74,29 @@ def test_under_jit_numbers_stay_and_text_becomes_indices():
     assert space.ordered.tolist() == [False, True]
     assert jax.jit(space.traced_form)(np.array([1, 2])) == {"metal": 1, "heat": 80}
     assert jax.jit(space.encode)({"metal": 1, "heat": 80}).tolist() == [[1, 2]]
+
+
+METALS = jbsa.Space({"heat": [20, 50, 80], "metal": ["Pd", "Ni", "Cu"]})
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda row: 5.0 * (row["metal"] == "Ni"),
+        lambda row: jnp.array([1, 2, 3])[row["metal"]] * row["heat"] + (row["metal"] not in ("Ni", "Cu")),
+        jax.jit(lambda row: jnp.where(row["metal"] != "Ni", 0, row["heat"])),
+        lambda row: {"Pd": 1, "Ni": 2, "Cu": 3}[row["metal"]],
+    ],
+)
+@pytest.mark.parametrize("call", [jbsa.maximize, jbsa.sample])
+def test_a_text_label_that_is_used_as_text_under_jit_is_refused(call, fun):
+    with pytest.raises(TypeError, match="jit=False"):
+        call(fun, METALS)
+
+
+@pytest.mark.parametrize("banned", ["Cu", 2])
+def test_where_may_name_a_label_or_its_index_beside_a_jitted_function(banned):
+    result = jbsa.maximize(
+        lambda row: row["heat"] * (row["metal"] + (row["metal"] == 1)), METALS, where=lambda row: row["metal"] != banned
+    )
+    assert (result.x, result.nfev) == ({"heat": 80, "metal": 1}, 6)

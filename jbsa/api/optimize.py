@@ -29,8 +29,6 @@ MAX_SEEDS = 1_000_000
 def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
     """`maximize` and `minimize` share one signature and one body."""
 
-    @in_its_precision
-    @widening
     def optimize(
         fun: Callable[..., Any],
         n: int | Space,
@@ -142,7 +140,7 @@ def _one_call(sense: str, name: str):  # type: ignore[no-untyped-def]
         return in_trace.search(request)
 
     optimize.__name__ = optimize.__qualname__ = name
-    return optimize
+    return in_its_precision(widening(optimize))
 
 
 maximize = _one_call("max", "maximize")

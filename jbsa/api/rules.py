@@ -8,7 +8,7 @@ import numpy as np
 
 from jbsa.algorithms.auto import AutoBSA
 from jbsa.algorithms.enumeration import numbered
-from jbsa.core import checks
+from jbsa.core import checks, labels
 from jbsa.core.log import Log
 from jbsa.core.pytrees import concatenate
 from jbsa.learning.dense import Posterior
@@ -101,5 +101,13 @@ class Rules:
         self.candidates = np.random.default_rng(0).permutation(rows)
         self._members = {row.tobytes() for row in rows}
 
-    def _permitted(self, row: bytes) -> bool:
-        return self.where is None or bool(self.where(self.space.decode(np.frombuffer(row, self.space.dtype), self.jit)))
+    def _permitted(self, packed: bytes) -> bool:
+        """It gets a row as the function does, but comparing an index with its label holds."""
+        if self.where is None:
+            return True
+        space = self.space
+        row = space.decode(np.frombuffer(packed, space.dtype), self.jit)
+        for place in space.indexed if self.jit else ():
+            index = row[space.names[place]]
+            row[space.names[place]] = labels.Index.of(index, space.labels[place][index])
+        return bool(self.where(row))

@@ -38,7 +38,7 @@ def solve(problem: Problem, *, method: str | Algorithm = "auto", **options: Any)
     >>> result.fun, result.proven
     (7, True)
     """
-    problem = checked(problem, "; for a function, use maximize or minimize").on_device()
+    problem = checked(problem, "; see jbsa.problems for a matrix or a graph, and maximize for a function").on_device()
     ones = None if options.get("num_ones") is None else bounds_of(options["num_ones"], problem.n)
     first, *others = _methods(problem, ones, options) if method == "auto" else [method]
     try:

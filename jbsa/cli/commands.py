@@ -17,6 +17,8 @@ from jbsa.core import checks
 from jbsa.core.extras import require
 from jbsa.problems import Problem, named
 
+_BITS_ON_A_SCREEN = 20
+
 
 def run(options: Namespace) -> int:
     """Use 64-bit types for a file that has fractions, so that every printed digit is right."""
@@ -63,7 +65,7 @@ def sample(options: Namespace, problem: Problem) -> int:
     if options.output is not None:
         checks.output_path("--output", options.output)
     names = ("beta", "method", "num_chains", "num_draws", "num_warmup", "thin", "seed")
-    samples = jbsa.sample(problem, problem.n, **{name: getattr(options, name) for name in names})
+    samples = jbsa.sample(problem, **{name: getattr(options, name) for name in names})
     if options.output is not None:
         with open(options.output, "wb") as file:
             np.savez_compressed(file, draws=samples.draws, values=samples.values)
@@ -76,6 +78,8 @@ def sample(options: Namespace, problem: Problem) -> int:
     _print(report, options.json)
     if not options.json:
         print(samples.summary(max_bits=100))
+        if problem.n > _BITS_ON_A_SCREEN:
+            print(samples.message)
     return 0
 
 
@@ -112,6 +116,8 @@ def _load(options: Namespace) -> Problem:
         problem = named(options.problem)
         same = options.sense in (None, problem.sense)
         return problem if same else dataclasses.replace(problem, sense=options.sense, optimum=None)
+    if not os.path.exists(options.problem) and options.problem.isalnum():
+        raise ValueError(f"there is no file {options.problem!r}; a built-in problem needs its size, as in trap5:90")
     return jbsa.read(options.problem, format=options.format, index=options.index, sense=options.sense)
 
 

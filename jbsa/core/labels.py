@@ -19,6 +19,26 @@ _BLANK = {
 }
 
 
+class Index(int):
+    """The place of a label, which also equals the label itself."""
+
+    label: Any
+
+    @classmethod
+    def of(cls, place: int, label: Any) -> "Index":
+        index = cls(place)
+        index.label = label
+        return index
+
+    def __eq__(self, other: object) -> bool:
+        return int(self) == other if is_number(other) else self.label == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = int.__hash__
+
+
 def is_blank(cell: Any) -> bool:
     return str(cell).strip() in _BLANK
 

@@ -156,6 +156,13 @@ class Space:
         """For each variable, what stands for its labels under jit."""
         return [np.array(own) if all(map(labels.is_number, own)) else np.arange(len(own)) for own in self.labels]
 
+    @functools.cached_property
+    def indexed(self) -> list[int]:
+        """The variables whose labels are indices under jit, since not all of them are numbers."""
+        if self.form in ("bits", "indices"):
+            return []
+        return [place for place, own in enumerate(self.labels) if not all(map(labels.is_number, own))]
+
     def to_frame(self, indices: np.ndarray) -> Any:
         """A pandas table of labels, with a column for each variable."""
         pandas = require("pandas", "pandas")

@@ -1,6 +1,7 @@
 """A user's function, with its sense and constraints, as something that scores a population on the device."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from jbsa.core.noise import scramble
 from jbsa.core.pytrees import largest_lane, pytree, static
 from jbsa.core.space import Space
 from jbsa.core.traced import Traced, is_data, traced
+from jbsa.drivers.text_labels import check_labels
 from jbsa.drivers.width import check_width
 from jbsa.problems.base import Problem
 
@@ -102,7 +104,9 @@ def _call(name: str, space: Space, inputs: tuple[Any, tuple[Any, ...]], *leading
     (fun, args), (*key, x) = inputs, leading
     try:
         value = fun(*key, space.traced_form(x), *args)
-    except _UNTRACEABLE as error:
+    except (*_UNTRACEABLE, TypeError) as error:
+        if not isinstance(error, _UNTRACEABLE) and not re.search(r"unhashable type.*Tracer", str(error)):
+            raise
         raise TypeError(
             f"{name} cannot be traced by JAX. Write it with jax.numpy, or pass jit=False to have it called as an "
             "ordinary Python function on NumPy arrays."
@@ -172,6 +176,8 @@ def objective_of(
         leading = *[jax.eval_shape(jax.random.key, 0)] * keyed, jax.ShapeDtypeStruct((*shape, space.n), space.dtype)
         fresh = partial(traced, partial(_call, name, space), (own, args), *leading)
         if not isinstance(fun, Problem) or (name == "violation" and violation is not None):
+            plain = own.__wrapped__ if hasattr(own, "lower") and hasattr(own, "__wrapped__") else own  # without its jit
+            check_labels(name, space, shape, lambda row: plain(*(jax.random.key(0) for _ in range(keyed)), row, *args))
             check_width(fresh, not platform.under_trace(args))
         return fresh()
 

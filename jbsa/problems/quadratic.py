@@ -46,6 +46,8 @@ def qubo(matrix: Any, *, offset: Any = 0, sense: str = "min") -> Quadratic:
         >>> qubo([[-1, 3], [0, -2]])([[0, 1], [1, 1]]).tolist()
         [-2, 0]
     """
+    if isinstance(matrix, dict) and not scipy.sparse.issparse(matrix):
+        raise TypeError("matrix must be an array; for a dict of pairs, use the sampler of jbsa.adapters.dimod")
     sparse = scipy.sparse.issparse(matrix)
     if sparse:
         matrix = matrix.tocoo()

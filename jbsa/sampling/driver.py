@@ -106,11 +106,11 @@ class Driver:
         return state
 
     def _host_step(self, key: Array, sampler: Sampler, state: Any, step: Any, warmup: Any) -> tuple[Any, Record]:
-        state, tally = sampler.step(key, state, Turn(step, warmup, self.density.restriction), self._evaluate_some)
+        state, tally = sampler.step(key, state, Turn(step, warmup, self.density.restriction), self.evaluate_some)
         x, told = (np.asarray(field)[None, : self.num_chains] for field in (state.x, state.scores))
         return state, Record(x, told, *map(np.asarray, tally))
 
-    def _evaluate_some(self, rows: Array, wanted: Array) -> np.ndarray:
+    def evaluate_some(self, rows: Array, wanted: Array) -> np.ndarray:
         values, active = np.tile(scores.INVALID, (len(rows), 1)), np.asarray(wanted)
         if active.any():
             values[active] = self.evaluate(np.asarray(rows)[active])

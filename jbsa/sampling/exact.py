@@ -1,6 +1,7 @@
 """`method="exact"`: evaluate every point, and draw from the table."""
 
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,10 @@ from jbsa.core import scores
 from jbsa.core.compiled import compiled
 from jbsa.core.pytrees import select
 from jbsa.core.space import Space
+from jbsa.drivers.objective import Objective
+from jbsa.engine.starts import Restriction
 from jbsa.sampling.base import Beta, Density, Points
+from jbsa.sampling.driver import Driver
 
 MOST_POINTS = 2**22
 _BYTES_AT_ONCE = 2**26
@@ -30,38 +34,60 @@ def count_points(sizes: np.ndarray) -> float:
     return math.prod(sizes[sizes > 1].tolist()) if (sizes > 1).sum() < 64 else math.inf
 
 
-def draw_exactly(key: Array, space: Space, density: Density, beta: Beta, shape: tuple[int, int]) -> Points:
+def draw_exactly(key: Array, space: Space, driver: Driver, beta: Beta, shape: tuple[int, int]) -> Points:
     """Independent draws. Their scores are not feasible if no point has positive density."""
+    density = driver.density
     sizes = free_sizes(space, density)
     if (count := count_points(sizes)) > MOST_POINTS:
         raise ValueError(f'method "exact" lists at most {MOST_POINTS:,} points, and this space has more')
     rows = int(np.clip(_BYTES_AT_ONCE // (density.objective.workspace + 8 * space.n), 1, min(count, _MOST_ROWS)))
-    return _draw(int(count), rows, shape, space.dtype, key, sizes, density, beta)
+    listing, told = Listing(sizes, density.restriction, np.zeros(0, space.dtype)), None
+    if driver.host is not None:
+        batches = (_batch(listing, np.int32(first), rows, np.int32(count)) for first in range(0, int(count), rows))
+        told = np.concatenate([driver.evaluate_some(*batch) for batch in batches])
+    return _draw(int(count), rows, shape, key, listing, density.objective, told, beta)
 
 
-@compiled(0, 1, 2, 3, large=True, options=None)
+class Listing(NamedTuple):
+    sizes: Any
+    restriction: Restriction
+    like: Any  # an array of the rows' type
+
+    def points(self, numbers: Array) -> Array:
+        x, clamp = numbered(numbers, self.sizes).astype(self.like.dtype), self.restriction.clamp
+        return x if clamp is None else clamp.apply(x)
+
+
+@compiled(2, inline=True)
+def _batch(listing: Listing, first: Array, rows: int, count: Array | int) -> tuple[Array, Array]:
+    """Some points, and which of them may have any mass."""
+    numbers = first + jnp.arange(rows, dtype=jnp.int32)
+    x = listing.points(numbers)
+    return x, listing.restriction.allows(x) & (numbers < count)
+
+
+@compiled(0, 1, 2, large=True, options=None)
 def _draw(
     count: int,
     rows: int,
     shape: tuple[int, int],
-    dtype: np.dtype,
     key: Array,
-    sizes: Array,
-    density: Density,
+    listing: Listing,
+    objective: Objective,
+    told: Any,
     beta: Beta,
 ) -> Points:
-    def points(numbers: Array) -> Array:
-        x = numbered(numbers, sizes).astype(dtype)
-        return x if density.restriction.clamp is None else density.restriction.clamp.apply(x)
+    """`told` are the scores of all the points, if the host has evaluated them."""
 
     def score(first: Array) -> Array:
-        x = points(first + jnp.arange(rows, dtype=jnp.int32))
-        return select(density.restriction.allows(x), density.objective.scores(x), jnp.asarray(scores.INVALID))
+        x, allowed = _batch(listing, first, rows, count)
+        return select(allowed, objective.scores(x), jnp.asarray(scores.INVALID))
 
-    told = lax.map(score, jnp.arange(0, count, rows, dtype=jnp.int32)).reshape(-1, 5)[:count]
+    told = lax.map(score, jnp.arange(0, count, rows, dtype=jnp.int32)) if told is None else told
+    told = told.reshape(-1, 5)[:count]
     mass = jnp.where(scores.is_feasible(told), jnp.exp(beta.log_ratio(told, told[scores.best_index(told)][None])), 0)
     chosen = jnp.minimum(_down_the_tree(key, mass, math.prod(shape)), count - 1)
-    return Points(points(chosen).reshape(*shape, -1), told[chosen].reshape(*shape, 5))
+    return Points(listing.points(chosen).reshape(*shape, -1), told[chosen].reshape(*shape, 5))
 
 
 def _down_the_tree(key: Array, mass: Array, count: int) -> Array:

@@ -22,7 +22,7 @@ from jbsa.drivers.width import widening
 from jbsa.engine.dice import random_points
 from jbsa.engine.starts import Restriction, given_starts, restriction_of
 from jbsa.learning.surrogate import Hypergraph
-from jbsa.problems.base import Problem, in_its_precision
+from jbsa.problems.base import Problem, checked, in_its_precision
 from jbsa.sampling import exact, lengths
 from jbsa.sampling.base import Beta, Density, Points
 from jbsa.sampling.driver import Driver, TracedDriver
@@ -33,7 +33,7 @@ from jbsa.sampling.support import find_support, refuse_nothing
 from jbsa.sampling.tempering import RUNGS
 
 _MOST_STEPS = 2**31 - 1
-_WORTH_LISTING = 10  # times the evaluations that chains would make
+_WORTH_LISTING = 10  # times the evaluations that chains would make, if they are compiled
 _GROWING = ("auto", "sweeps", "gradient")
 
 
@@ -41,7 +41,7 @@ _GROWING = ("auto", "sweeps", "gradient")
 @widening
 def sample(
     logdensity: Callable[..., Any],
-    n: int | Space,
+    n: int | Space | None = None,
     *,
     args: tuple[Any, ...] = (),
     method: str | Proposal | Hypergraph = "auto",
@@ -65,7 +65,7 @@ def sample(
     Args:
         logdensity: Takes one point and returns a real scalar. NaN and infinities mean zero density.
             A `Problem` is sampled in its own sense, with zero density where it is infeasible.
-        n: The number of bits, or a `Space`.
+        n: The number of bits, or a `Space`. A `Problem` needs none.
         args: Extra arguments. They are traced, so new data of the same shape does not recompile.
         method: "auto", "exact", "sweeps", "gradient", "guided", "metropolis", "tempering", a proposal from
             `jbsa.chains`, or a `Hypergraph` of `logdensity` to be guided by.
@@ -124,8 +124,8 @@ def sample(
     with progress_bar(False if traced else progress, steps, "steps") as bar:
         driver = (TracedDriver if traced else Driver)(density, host, shape[0], bar)
         setting = Setting(logdensity, args, vectorized, space, beta, driver, num_warmup)
-        few = points <= min(_WORTH_LISTING * shape[0] * steps, exact.MOST_POINTS)
-        if name == "exact" or (name == "auto" and jit and few):
+        few = points <= min((_WORTH_LISTING if jit else 1) * shape[0] * steps, exact.MOST_POINTS)
+        if name == "exact" or (name == "auto" and few):
             return _listed(key, setting, shape, points)
         warm_key, draw_key = jax.random.split(key)
         running = _warmed(warm_key, setting, name, method, starts, steps)
@@ -134,8 +134,10 @@ def sample(
         return _drawn(draw_key, setting, running, shape[1], thin)[1]
 
 
-def _space_of(logdensity: Any, n: int | Space) -> Space:
+def _space_of(logdensity: Any, n: int | Space | None) -> Space:
     """A problem over a `Space` brings it along, so its number of variables will do."""
+    if n is None:
+        return checked(logdensity, "; for a function, pass n too").domain
     space, own = Space.of(n), logdensity.space if isinstance(logdensity, Problem) else None
     if own is not None and space not in (own, Space(own.n)):
         raise ValueError(f"n is {n!r}, but the problem is over {own!r}")
@@ -145,13 +147,11 @@ def _space_of(logdensity: Any, n: int | Space) -> Space:
 @lenient
 def _listed(key: Array, setting: Setting, shape: tuple[int, int], count: float) -> Samples:
     driver, space = setting.driver, setting.space
-    if driver.host is not None:
-        raise ValueError('method "exact" needs jit=True')
-    x, told = exact.draw_exactly(key, space, driver.density, Beta.of(setting.beta), shape)
+    x, told = exact.draw_exactly(key, space, driver, Beta.of(setting.beta), shape)
     if not isinstance(driver, TracedDriver):
         x, told = jax.device_get((x, told))
         refuse_nothing(told, int(count))
-    return _samples(setting, x, told, np.ones(shape[0]), int(count), "exact")
+    return _samples(setting, x, told, np.ones(shape[0]), int(count) if driver.host is None else driver.nfev, "exact")
 
 
 @lenient

@@ -106,7 +106,12 @@ class Samples:
                 f"The chains have NOT mixed ({figures}), so do not trust these draws. "
                 "Raise the warm-up and the thinning, or try tempering."
             )
-        return verdict + (f" Frozen bits: {frozen:,}. They never moved: nearly certain, or stuck." if frozen else "")
+        note = f" Frozen {self._noun}s: {frozen:,}. They never moved: clamped, nearly certain, or stuck."
+        return verdict + note * bool(frozen)
+
+    @property
+    def _noun(self) -> str:
+        return "bit" if self.space is None else "variable"
 
     def summary(self, max_bits: int | None = 20) -> str:
         """A table of marginals, R-hat and ESS, under the acceptance rate and the verdict.
@@ -120,7 +125,7 @@ class Samples:
                   0     0.000    frozen
         """
         chains, length, n = self.draws.shape
-        noun = "bit" if self.space is None else "variable"
+        noun = self._noun
         how = f", method {self.method}, thin {self.thin:,}" if self.method else ""
         lines = [
             f"{chains:,} chains, {length:,} draws each, {n:,} {noun}s, {self.nfev:,} evaluations, "
