@@ -1,6 +1,6 @@
 """Time the default method, annealing and sampling on the default device, and check each against this machine's CPU.
 
-It needs jbsa alone: no data, no network and no other file. It starts no case after four minutes.
+It needs jbsa alone: no data, no network and no other file. It starts no case after three minutes.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import numpy as np
 import jbsa
 
 _SECONDS_A_CASE = 2.0
-_DEADLINE = 240
+_DEADLINE = 180
 
 Call = Callable[[], tuple[float, np.ndarray]]
 

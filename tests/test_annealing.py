@@ -255,7 +255,7 @@ def test_the_anneals_of_solve_grow_and_the_last_ends_with_the_budget(options, en
     problem, seen, after = dataclasses.replace(problems.spin_glass(64), sense="min"), [], runs.Run.after
     monkeypatch.setattr(on_host, "MAX_CHUNK", 1)
     monkeypatch.setattr(runs.Run, "after", lambda run, state, *rest: seen.append(state) or after(run, state, *rest))
-    result = jbsa.solve(problem, max_evaluations=64 * 30, **options)
+    result = jbsa.solve(problem, max_evaluations=30 * jbsa.annealer(problem).num_chains, **options)
     assert [state.generation for state in seen if state.search.done == 0] == ends
     assert problem(result.x) == result.fun == result.history.best_value.min() < -70
 

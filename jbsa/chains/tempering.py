@@ -60,6 +60,7 @@ def parallel_tempering(
         prior: A factor that is not tempered.
 
     Example:
+        >>> import jax.numpy as jnp
         >>> kernel = parallel_tempering(lambda x: 30.0 * x.all(), [1.0, 0.1, 0.0])
         >>> jax.jit(kernel.init)(jnp.array([[True, True], [True, False], [False, False]])).loglikelihood.tolist()
         [30.0, 0.0, 0.0]
