@@ -63,3 +63,10 @@ def test_compiled_programs_are_cached(tmp_path, monkeypatch):
     done = command("solve", tmp_path / "a.qubo", "--json", "--max-evaluations", 64)
     assert json.loads(done.stdout)["value"] == pytest.approx(-0.25, abs=1e-15)
     assert any("advance" in path.name for path in (tmp_path / "jbsa").iterdir())
+
+
+def test_a_published_graph_is_sampled_by_sweeps_that_mix(data, capsys):
+    assert main(["sample", str(data / "instances/gset/G11.txt")]) == 0
+    printed = capsys.readouterr().out
+    assert "method sweeps" in printed
+    assert printed.splitlines()[-1].startswith("The chains agree")

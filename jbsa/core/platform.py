@@ -75,9 +75,9 @@ def quick_compiling(platform: str, load: Load) -> dict[str, Any]:
 
 
 def compiler_options() -> dict[str, Any]:
-    """For your own outermost `jax.jit` around a search: the options with which jbsa compiles its own programs.
+    """For your own outermost `jax.jit`: the options with which jbsa compiles its sweeps in a direct call.
 
-    They apply to your code in that `jit` too, which may then run slower.
+    They apply to your code in that `jit` too, whose kernels then do not share the cores of a CPU.
 
     >>> import jax, jbsa
     >>> def best(key):
@@ -85,7 +85,7 @@ def compiler_options() -> dict[str, Any]:
     >>> int(jax.jit(best, compiler_options=jbsa.compiler_options())(jax.random.key(0)))
     1
     """
-    return dict(quick_compiling(default_device().platform, Load.HEAVY))
+    return dict(SMALL_KERNELS)
 
 
 def _has_option(name: str, value: Any) -> bool:
