@@ -91,11 +91,11 @@ def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray, slots: np.ndar
 
     The tiles hold those incidences; or else one entry for each of `slots`, which names its move.
     """
-    degree, by_move, starts = _lists(num_moves, moves)
+    degree, by_move, starts = lists_by_move(num_moves, moves)
     colour = _colours(degree, starts, terms[by_move])
     width = min(_width(num_moves, terms), _WIDEST_BLOCK)
     if slots is not None:
-        moves, (degree, by_move, starts) = slots, _lists(num_moves, slots)
+        moves, (degree, by_move, starts) = slots, lists_by_move(num_moves, slots)
     ranked, sizes = np.lexsort((-degree, colour)), np.bincount(colour)
     padded = -(-sizes // width) * width
     row = np.empty(num_moves, int)
@@ -122,7 +122,7 @@ def lay_out(num_moves: int, moves: np.ndarray, terms: np.ndarray, slots: np.ndar
         return Layout(Wiring(*(jnp.asarray(np.asarray(part, np.int32)) for part in parts)))
 
 
-def _lists(num_moves: int, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def lists_by_move(num_moves: int, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The length of each move's list of incidences, those lists end to end, and where each starts."""
     degree = np.bincount(moves, minlength=num_moves)
     return degree, np.argsort(moves, kind="stable"), np.cumsum(degree) - degree

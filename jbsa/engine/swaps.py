@@ -10,7 +10,7 @@ from jax import Array
 
 from jbsa.engine.dice import Dice
 from jbsa.engine.exchanges import loss_of_both, partners, type_of_both
-from jbsa.engine.layout import Layout, lay_out
+from jbsa.engine.layout import Layout, lay_out, lists_by_move
 from jbsa.engine.rules import never_where
 from jbsa.engine.target import Allowance, SparseTarget, is_allowed
 from jbsa.engine.tour import Step, Tour
@@ -18,9 +18,8 @@ from jbsa.engine.views import View
 
 PARTNERS = 8
 _MOST_LONELY, _TRIES = 256, 32
-_RATES = (
-    8  # sweeps take turns to offer every flip, every second one, and so on, so that some sets of them fit the bounds
-)
+# Sweeps take turns to offer every flip, every second one, and so on, so that some sets of them fit the bounds.
+_RATES = 8
 
 
 class SwapLayout(NamedTuple):
@@ -32,9 +31,8 @@ class SwapLayout(NamedTuple):
 def swap_layout(n: int, variables: np.ndarray, terms: np.ndarray) -> SwapLayout | None:
     """From the incidences "flipping `variables[i]` changes `terms[i]`". None unless pairs join all the variables."""
     own = np.flatnonzero(variables < n)
-    own = own[np.argsort(variables[own], kind="stable")]
-    degree = np.bincount(variables[own], minlength=n)
-    starts = np.cumsum(degree) - degree
+    degree, by_variable, starts = lists_by_move(n, variables[own])
+    own = own[by_variable]
     # Each variable is also a term of its own, so that no step holds it twice.
     touches = scipy.sparse.csr_array(
         (np.ones(len(own) + n, int), (np.r_[variables[own], :n], np.r_[terms[own] + n, :n]))

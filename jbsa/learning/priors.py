@@ -42,12 +42,11 @@ def knowledge_of(
         check_fits("prior", prior, space)
         prior = prior.expanded()
         groups = [[v for v, _, _ in edge] for edge in prior.factors]
-        terms = list(_signs(prior, space, splits))
+        signs = _signs(prior, space, splits)
+        terms, rises = list(signs), (prior.sense == "max") != (prior.link == "-exp")
         if terms:
-            guess = guess_of(prior, space, splits)[0]
-            guess = (
-                guess if (prior.sense == "max") != (prior.link == "-exp") else guess._replace(weights=-guess.weights)
-            )
+            guess = _scaled(splits, signs)[0]
+            guess = guess if rises else guess._replace(weights=-guess.weights)
     else:
         try:
             named = [list(group) for group in prior]
@@ -71,7 +70,10 @@ def check_fits(name: str, graph: Hypergraph, space: Space) -> None:
 
 def guess_of(graph: Hypergraph | None, space: Space, splits: Splits) -> tuple[Guess, float]:
     """The sum of a graph's hyperedges, over the size of its largest weight; and that size."""
-    signs = {} if graph is None else _signs(graph.expanded(), space, splits)
+    return _scaled(splits, {} if graph is None else _signs(graph.expanded(), space, splits))
+
+
+def _scaled(splits: Splits, signs: dict[Term, float]) -> tuple[Guess, float]:
     terms, weights = _listed(splits, list(signs)), np.array(list(signs.values()))
     size = abs(weights).max(initial=1e-300)
     return Guess(terms, np.pad(weights / size, (0, len(terms.valued) - len(signs))).astype(np.float32)), size

@@ -1,6 +1,7 @@
 """Advance a sampler: in compiled chunks, a step at a time around an ordinary Python function, or inside a trace."""
 
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jbsa.core.compiled import compiled
 from jbsa.core.devices import agreed
 from jbsa.core.indexing import with_rows
 from jbsa.core.pytrees import select
+from jbsa.drivers.objective import Objective
 from jbsa.sampling.base import Density, Sampler, Tally, Turn
 
 _CHUNK_SECONDS = 0.2
@@ -138,6 +140,11 @@ class TracedDriver(Driver):
         return state, Record(*record[:2], *(counts[: self.num_chains] for counts in record[2:]))
 
 
+def wanted_scores(objective: Objective, rows: Array, wanted: Array) -> Array:
+    """`Driver.evaluate_some`, on the device."""
+    return select(wanted, objective.scores(rows), jnp.asarray(scores.INVALID))
+
+
 def _chunk(sampler: Sampler, *args: Any) -> tuple[Any, Record]:
     return (_reading_terms if sampler.reads_terms else _calling_a_function)(sampler, *args)
 
@@ -147,9 +154,7 @@ def _run(
 ) -> tuple[Any, Record]:
     """A stretch of steps on the device. A draw that it only begins is recorded as far as it has got."""
     (first, count, stride, warmup), sampler = stretch, sampler.prepared()
-
-    def evaluate(rows: Array, wanted: Array) -> Array:
-        return select(wanted, density.objective.scores(rows), jnp.asarray(scores.INVALID))
+    evaluate = partial(wanted_scores, density.objective)
 
     def draw(slot: Array, carry: tuple[Any, Record]) -> tuple[Any, Record]:
         (state, record), usual = carry, (first // stride + slot) * stride

@@ -11,12 +11,11 @@ from jax import Array, lax
 from jbsa.algorithms.enumeration import numbered
 from jbsa.core import scores
 from jbsa.core.compiled import compiled
-from jbsa.core.pytrees import select
 from jbsa.core.space import Space
 from jbsa.drivers.objective import Objective
 from jbsa.engine.starts import Restriction
 from jbsa.sampling.base import Beta, Density, Points
-from jbsa.sampling.driver import Driver
+from jbsa.sampling.driver import Driver, wanted_scores
 
 MOST_POINTS = 2**22
 _BYTES_AT_ONCE = 2**26
@@ -80,8 +79,7 @@ def _draw(
     """`told` are the scores of all the points, if the host has evaluated them."""
 
     def score(first: Array) -> Array:
-        x, allowed = _batch(listing, first, rows, count)
-        return select(allowed, objective.scores(x), jnp.asarray(scores.INVALID))
+        return wanted_scores(objective, *_batch(listing, first, rows, count))
 
     told = lax.map(score, jnp.arange(0, count, rows, dtype=jnp.int32)) if told is None else told
     told = told.reshape(-1, 5)[:count]
