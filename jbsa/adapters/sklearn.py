@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jbsa.api.optimize import maximize
 from jbsa.core import checks
@@ -11,7 +12,7 @@ from jbsa.core.extras import require
 
 require("sklearn", "sklearn")
 
-from sklearn import get_config  # noqa: E402
+from sklearn import config_context, get_config  # noqa: E402
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier  # noqa: E402
 from sklearn.feature_selection import SelectorMixin  # noqa: E402
 from sklearn.metrics import check_scoring  # noqa: E402
@@ -77,15 +78,18 @@ class FeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         """
         as_given = hasattr(X, "columns")
         X = validate_data(self, X, accept_sparse="csr", dtype=None, ensure_all_finite=False, skip_check_array=as_given)
+        scoring = self.scoring
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params | ({} if groups is None else {"groups": groups}))
             splitting, params = routed.splitter.split, routed.estimator.fit | routed.scorer.score
+            if scoring is None and not routed.scorer.score:
+                scoring = _score_without_metadata
         else:
             splitting = {"groups": groups}
         folds = list(self._splitter(y).split(X, y, **splitting))
         n, penalty = X.shape[1], checks.real("penalty", self.penalty)
         self.result_ = maximize(
-            partial(_score, self.estimator, X, y, folds, self.scoring, params, penalty),
+            partial(_score, self.estimator, X, y, folds, scoring, params, penalty),
             n,
             method=self.method,
             seed=int(check_random_state(self.random_state).randint(2**31 - 1)),
@@ -143,6 +147,15 @@ def _counts(wanted: Any, n: int) -> Any:
 
 def _columns(X: Any, mask: np.ndarray) -> Any:
     return X.iloc[:, mask] if hasattr(X, "iloc") else X[:, np.flatnonzero(mask).tolist()]
+
+
+def _score_without_metadata(estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | None = None) -> float:
+    """The estimator's own score, with routing off.
+
+    `Pipeline.score` of scikit-learn 1.9 routes `sample_weight=None`, and then refuses it if no step wants weights.
+    """
+    with config_context(enable_metadata_routing=False):
+        return estimator.score(X, y)
 
 
 def _score(
