@@ -19,7 +19,7 @@ from scipy.special import logsumexp, softmax
 from suite import data_folder, print_header, print_row
 
 import jbsa
-from jbsa.sampling import diagnostics
+from jbsa.mcmc import diagnostics
 
 CHAINS, WARMUP, DRAWS = 16, 500, 4000
 

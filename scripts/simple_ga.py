@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbsa import Algorithm, State
-from jbsa.core import scores
 from jbsa.core.pytrees import pytree, static
+from jbsa.data.outcomes import Outcomes
 
 
 @pytree
@@ -33,5 +33,5 @@ class SimpleGA(Algorithm):
             state.search,
         )
 
-    def update(self, key: Array, state: State, population: Array, told: Array) -> Array:
-        return population[scores.ranking(told)[: self.size // 2]]
+    def update(self, key: Array, state: State, population: Array, told: Outcomes) -> Array:
+        return population[told.ranking()[: self.size // 2]]

@@ -10,13 +10,14 @@ from scipy import stats
 
 import jbsa
 from jbsa import problems
-from jbsa.algorithms.enumeration import numbered
-from jbsa.api import on_host, runs
+from jbsa.api import on_host
 from jbsa.core.platform import forms
+from jbsa.drivers import runs
 from jbsa.hypergraph import bits
 from jbsa.problems.dense import DenseQuadratic
 from jbsa.problems.quadratic import from_entries
 from jbsa.problems.sparse import SparseQuadratic
+from jbsa.search.enumeration import numbered
 
 KEY, N = jax.random.key(0), 8
 EVERY_POINT = np.array(list(itertools.product([False, True], repeat=N)))
@@ -252,9 +253,11 @@ def test_memory_follows_the_terms():
 
 @pytest.mark.parametrize(("options", "ends"), [({}, [1, 3, 30]), ({"target": -999}, [1, 3, 6, 11, 19, 30])])
 def test_the_anneals_of_solve_grow_and_the_last_ends_with_the_budget(options, ends, monkeypatch):
-    problem, seen, after = dataclasses.replace(problems.spin_glass(64), sense="min"), [], runs.Run.after
+    problem, seen, after = dataclasses.replace(problems.spin_glass(64), sense="min"), [], runs.Run.after_chunk
     monkeypatch.setattr(on_host, "MAX_CHUNK", 1)
-    monkeypatch.setattr(runs.Run, "after", lambda run, state, *rest: seen.append(state) or after(run, state, *rest))
+    monkeypatch.setattr(
+        runs.Run, "after_chunk", lambda run, state, *rest: seen.append(state) or after(run, state, *rest)
+    )
     result = jbsa.solve(problem, max_evaluations=30 * jbsa.annealer(problem).num_chains, **options)
     assert [state.generation for state in seen if state.search.done == 0] == ends
     assert problem(result.x) == result.fun == result.history.best_value.min() < -70

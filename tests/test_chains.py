@@ -8,8 +8,8 @@ import pytest
 import scipy.stats
 
 from jbsa import chains
-from jbsa.engine.particles import resample
-from jbsa.engine.ratios import gain
+from jbsa.mcmc.ratios import gain
+from jbsa.mcmc.resampling import resample
 from jbsa.problems import maxsat
 
 KEY = jax.random.key(0)

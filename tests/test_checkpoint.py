@@ -11,7 +11,7 @@ import pytest
 from hosts import Logged, N, rugged
 
 import jbsa
-from jbsa.api import archive, files
+from jbsa.drivers import files, storage
 
 HERE = Path(__file__).parent
 MIXING = {"method": "mixing", "jit": False, "max_evaluations": 200}
@@ -80,8 +80,8 @@ def test_a_damaged_file_is_refused_and_untouched(tmp_path):
 
 
 def test_a_later_version_is_refused(tmp_path):
-    files.write(tmp_path / "run", {"version": 3, "identity": {}}, {})
-    with pytest.raises(jbsa.CheckpointError, match="version 3"):
+    files.write(tmp_path / "run", {"version": 4, "identity": {}}, {})
+    with pytest.raises(jbsa.CheckpointError, match="version 4"):
         jbsa.maximize(rugged, N, checkpoint=tmp_path / "run", **MIXING)
 
 
@@ -101,7 +101,7 @@ def test_an_edited_function_is_refused_and_a_noisy_one_may_go_on(tmp_path):
 def test_a_file_of_another_release_goes_on_from_its_log(tmp_path, monkeypatch):
     options = {"jit": False, "checkpoint": tmp_path / "run"}
     first = jbsa.maximize(rugged, N, max_evaluations=100, **options)
-    monkeypatch.setattr(archive, "cache_scheme", lambda run: "later")
+    monkeypatch.setattr(storage, "cache_scheme", lambda run: "later")
     later = jbsa.maximize(rugged, N, max_evaluations=150, **options)
     np.testing.assert_array_equal(later.log.x[:100], first.log.x)
     np.testing.assert_array_equal(later.history.best_value[: first.nit], first.history.best_value)
@@ -112,7 +112,7 @@ def test_a_process_killed_at_random_moments_ends_like_an_unbroken_one(tmp_path):
     options = {"method": "mixing", "jit": False, "max_evaluations": 20_000}
     code = f"""
 import jbsa, hosts
-from jbsa.api import checkpoint
+from jbsa.drivers import checkpoint
 checkpoint.Checkpoint.save_if_due = lambda self, runs, **_: self.save(runs)  # so that most kills land inside a save
 path = {str(tmp_path / "run")!r}
 jbsa.maximize(hosts.rugged, hosts.N, checkpoint=path, callback=lambda _: print(flush=True), **{options})

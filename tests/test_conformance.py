@@ -1,6 +1,5 @@
 """What every algorithm must do. Add a new one to `CASES`."""
 
-import dataclasses
 import re
 
 import chex
@@ -15,11 +14,12 @@ from jbsa.core.pytrees import take
 
 N, GENERATIONS = 15, 24
 KEYS = jax.random.split(jax.random.key(0), 3)
-# The algorithm, one of its rates, and two values of that rate.
+# The factory, one of its rates, and two values of that rate.
 CASES = {
-    "paper": (jbsa.paper_bsa(N), "truncation", (0.1, 0.9)),
-    "mixing": (jbsa.mixing_bsa(N), "exploration", (0.01, 50.0)),
-    "auto": (jbsa.auto_bsa(N), "locality", (0.01, 100.0)),
+    "paper": (jbsa.paper_bsa, "truncation", (0.1, 0.9)),
+    "mixing": (jbsa.mixing_bsa, "exploration", (0.01, 50.0)),
+    "learning": (jbsa.learning_bsa, "revision_rate", (0.01, 1.0)),
+    "auto": (jbsa.auto_bsa, "locality", (0.01, 100.0)),
 }
 pytestmark = [pytest.mark.parametrize("name", CASES), pytest.mark.usefixtures("quick_compile")]
 
@@ -29,10 +29,10 @@ def trap(seed=0):
 
 
 def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(name, briefly):
-    algorithm, rate, values = CASES[name]
+    factory, rate, values = CASES[name]
 
     def solve(key, value, problem):
-        return jbsa.run(key, dataclasses.replace(algorithm, **{rate: value}), problem, GENERATIONS)
+        return jbsa.run(key, factory(N, **{rate: value}), problem, GENERATIONS)
 
     inputs = KEYS[np.array([0, 1, 0])], jnp.array(values)[np.array([0, 0, 1])]
     with jax.checking_leaks(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
@@ -47,8 +47,8 @@ def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(na
 
 
 def test_ask_and_tell_keep_shapes_and_count_exactly(name):
-    algorithm = CASES[name][0]
-    ask, tell = (step if algorithm.keeps_log else jax.jit(step) for step in (algorithm.ask, algorithm.tell))
+    algorithm = CASES[name][0](N)
+    ask, tell = jax.jit(algorithm.ask), jax.jit(algorithm.tell)
     first = state = algorithm.init(KEYS[0])
     evaluated, invalid, best = 0, 0, -np.inf
     for generation in range(GENERATIONS):
@@ -72,20 +72,20 @@ def test_every_dtype_of_fitness_traces_and_is_kept(name, x64):
     with jax.enable_x64(x64):
         for dtype in [jnp.int64, jnp.float64] if x64 else [jnp.int32, jnp.float32, jnp.bfloat16]:
             state, _ = jax.eval_shape(
-                lambda key, dtype=dtype: jbsa.run(key, CASES[name][0], lambda x: x.sum().astype(dtype), 2), KEYS[0]
+                lambda key, dtype=dtype: jbsa.run(key, CASES[name][0](N), lambda x: x.sum().astype(dtype), 2), KEYS[0]
             )
             assert state.best_value.dtype == dtype
 
 
 def test_x64_keeps_values_that_float32_cannot_tell_apart(name):
     with jax.enable_x64(True):
-        result = jbsa.maximize(lambda x: 2**55 + x.sum(), N, method=CASES[name][0], max_evaluations=200)
+        result = jbsa.maximize(lambda x: 2**55 + x.sum(), N, method=CASES[name][0](N), max_evaluations=200)
         assert result.fun - 2**55 == result.x.sum() >= N - 4
 
 
 def test_the_wide_forms_lower_for_cuda_and_tpu_with_no_call_to_the_host(name):
     with forms("wide"):
-        solve = jax.jit(lambda key, problem: jbsa.run(key, CASES[name][0], problem, 2)[0].best_x)
+        solve = jax.jit(lambda key, problem: jbsa.run(key, CASES[name][0](N), problem, 2)[0].best_x)
         text = jax.export.export(solve, platforms=["cuda", "tpu"])(KEYS[0], trap()).mlir_module()
     assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed)\b", text)
     assert {*re.findall(r"custom_call @(\w+)", text)} <= {

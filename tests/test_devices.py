@@ -9,8 +9,8 @@ import on_devices
 import pytest
 
 import jbsa
-from jbsa.api import device_stepper
 from jbsa.core import platform
+from jbsa.drivers import device_stepper
 
 
 @pytest.fixture(scope="module")

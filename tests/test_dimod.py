@@ -12,7 +12,7 @@ from scipy import stats
 
 import jbsa
 from jbsa.adapters.dimod import AnnealingSampler
-from jbsa.drivers import anneal
+from jbsa.api import anneal
 
 sample = AnnealingSampler().sample
 TRIANGLE = dimod.BQM({"a": 0.5, "b": -1}, {"ab": 1, "bc": -0.5, "ca": 0.25}, 3, "SPIN")

@@ -11,12 +11,13 @@ from scipy import special, stats
 import jbsa
 from jbsa import problems
 from jbsa.core import compiled
-from jbsa.core.noise import Noise
-from jbsa.engine import rules, target
-from jbsa.engine.ladder import Ladder
-from jbsa.sampling import gradient, guide, sweeps
-from jbsa.sampling.base import Beta, Candidates
-from jbsa.sampling.metropolis import Metropolis
+from jbsa.core.hash_rng import HashRng
+from jbsa.mcmc import rules, target
+from jbsa.mcmc.ladder import Ladder
+from jbsa.mcmc.samplers import gradient, sweeps
+from jbsa.mcmc.samplers.metropolis import Metropolis
+from jbsa.mcmc.samplers.sampler import Beta, Candidates, Density
+from jbsa.models.hyperedges import guide
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 KEY, CHAINS, RNG = jax.random.key(0), 4000, np.random.default_rng(0)
@@ -112,7 +113,7 @@ def test_sweeps_are_exact(kind, clamp):
 @pytest.mark.parametrize("kind", ["graph", "matrix", "sparse clauses", "sparse tables"])
 def test_sweeps_keep_a_count_of_ones(kind, num_ones, monkeypatch, fresh_programs):
     """Without the plain moves that follow each sweep, which could hide a wrong one."""
-    monkeypatch.setattr(Metropolis, "propose", lambda self, key, state, turn: Candidates(state.x, state.scores[:, 0]))
+    monkeypatch.setattr(Metropolis, "propose", lambda self, key, state: Candidates(state.x, state.outcomes.violation))
     assert keeps_and_reaches(PROBLEMS[kind], BITS, "sweeps", num_ones=num_ones, clamp={4: 1}) == (True, True)
 
 
@@ -200,14 +201,14 @@ def test_gradient_steps_need_their_hastings_term(monkeypatch, fresh_programs):
 def test_informed_exchanges_keep_the_law_only_with_their_hastings_term():
     law = law_of(machine, BITS, 1.0)
     x = jnp.asarray(every_point(BITS)[np.random.default_rng(1).choice(64, 5 * CHAINS, p=law)])
-    plain = Metropolis(proposal=jbsa.chains.flip(), beta=Beta.of(1.0))
     sampler = gradient.Gradient(
-        plain=plain,
+        density=Density(Beta.of(1.0), None),
+        moves=jbsa.chains.flip(),
         slope=gradient.slope_of(machine, 6, (), False),
         line=jnp.array([[1.0, 0]] * 2),
         free=np.ones(6, bool),
     )
-    moved, hastings = jax.jit(lambda: sampler.exchange(Noise(KEY), x))()
+    moved, hastings = jax.jit(lambda: sampler.exchange(HashRng(KEY), x))()
     gain, luck = jax.vmap(machine)(moved) - jax.vmap(machine)(x), -np.random.default_rng(2).exponential(size=len(x))
     assert fits(np.where((luck < gain + hastings)[:, None], moved, x), BITS, law)
     assert not fits(np.where((luck < gain)[:, None], moved, x), BITS, law)

@@ -73,7 +73,7 @@ def test_a_kernel_of_chains_is_traced_afresh():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts Linux's memory maps")
 def test_compiled_programs_are_let_go():
-    program, counts, codes = compiled.compiled(large=True)(lambda objective, x: objective.scores(x)), [], []
+    program, counts, codes = compiled.compiled(large=True)(lambda objective, x: objective.outcomes(x)), [], []
     for scale in range(60):
         objective = objective_of(lambda x, scale=scale: jnp.sin(scale * x).sum(), 4)
         program(objective, np.ones((2, 4), bool))

@@ -53,7 +53,9 @@ def test_workers_change_nothing_but_the_place():
         lambda x: (x @ np.arange(N) % 31) * (os.getpid() != parent), N, jit=False, vectorized=True, workers=2, **MIXING
     )
     for other in threads, processes:
-        np.testing.assert_array_equal(alone.state.search.population.scores, other.state.search.population.scores)
+        np.testing.assert_array_equal(
+            alone.state.search.population.outcomes.key, other.state.search.population.outcomes.key
+        )
 
 
 @pytest.mark.parametrize("method", ["auto", "mixing"])

@@ -13,9 +13,7 @@ import jbsa
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Imports run from left to right only.
-LAYERS = (
-    "core hypergraph engine chains learning sources problems readers algorithms drivers api sampling plots adapters cli"
-)
+LAYERS = "core space data hypergraph mcmc chains models problems readers search drivers api plots adapters cli"
 
 
 def examples(page):

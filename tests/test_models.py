@@ -8,27 +8,29 @@ import numpy as np
 import pytest
 
 import jbsa
-from jbsa.core import log as logs
-from jbsa.core import scores
-from jbsa.core.lattice import Lattice
-from jbsa.core.noise import Noise
+from jbsa.core.hash_rng import HashRng
 from jbsa.core.platform import forms
-from jbsa.learning import dense, design, regression, search
-from jbsa.learning.landscape import landscape_of
-from jbsa.learning.terms import Splits, Terms, first_terms, scaling, sign_weights, term_products
-from jbsa.learning.values import levelled
+from jbsa.data.levelling import levelled
+from jbsa.data.outcomes import Outcomes
+from jbsa.models import gp
+from jbsa.models.hyperedges import design, optima, regression
+from jbsa.models.hyperedges.landscape import Landscape
+from jbsa.models.hyperedges.terms import Scaling, Terms, linear_terms
+from jbsa.search.archive import Archive, hashes_of
+from jbsa.space.domain import Domain
 
 KEY = jax.random.key(0)
 SPACE = jbsa.Space([2] * 6 + [3, 4, range(5)])
-LATTICE, SPLITS = jax.device_put((Lattice.of(SPACE), Splits.of(SPACE)))
-EVERY_POINT = np.pad(list(itertools.product(*map(range, SPACE.sizes))), [(0, 0), (0, LATTICE.n - SPACE.n)])
+DOMAIN, SPLITS = jax.device_put((Domain.of(SPACE), Domain.of(SPACE).splits()))
+EVERY_INDEX = np.array(list(itertools.product(*map(range, SPACE.sizes))))
+EVERY_POINT = Domain.of(SPACE).to_rows(EVERY_INDEX)
 every_form = pytest.mark.parametrize("kind", ["narrow", "wide"])
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
 def random_terms(rng, count=128):
-    answers, valued = (np.resize(part, (count, *part.shape[1:])) for part in jax.device_get(first_terms(SPLITS)))
-    owner = np.asarray(SPLITS.owner)[np.asarray(SPLITS.chance) > 0]
+    answers, valued = (np.resize(part, (count, *part.shape[1:])) for part in jax.device_get(linear_terms(SPLITS)))
+    owner = np.asarray(DOMAIN.variables[SPLITS.column])[np.asarray(SPLITS.chance) > 0]
     for row in range(1 + SPLITS.size, count):
         valued[row] = row % 2
         variables = rng.permutation(SPACE.n if valued[row] else 6)[: rng.integers(2, 5)]
@@ -70,13 +72,13 @@ def test_products_and_the_exact_posterior_agree_with_numpy(kind):
     weights, trust = (rng.normal(size=128) * real).astype(np.float32), np.float32(0.5) * real
 
     def products(terms):
-        data, scale = design.data_of(SPLITS, x, y, valid, 1024), scaling(SPLITS, terms)
+        data, scale = design.Data.of(SPLITS, x, y, valid, 1024), Scaling.of(SPLITS, terms)
         count = jnp.int32(128)
         return (
-            design.predict(data, terms, count, sign_weights(scale, jnp.asarray(weights))).swapaxes(1, 2).ravel()[:700],
-            term_products(scale, design.correlate(data, terms, count, data.y)),
+            design.predict(data, terms, count, scale.sign_weights(jnp.asarray(weights))).swapaxes(1, 2).ravel()[:700],
+            scale.term_products(design.correlate(data, terms, count, data.y)),
             design.correlate_neighbours(data, SPLITS, terms, count, data.y),
-            regression.exact_fit(data, SPLITS, terms, count, trust, weights).weights,
+            regression.cholesky_fit(data, SPLITS, terms, count, trust, weights).weights,
         )
 
     with forms(kind):
@@ -84,7 +86,7 @@ def test_products_and_the_exact_posterior_agree_with_numpy(kind):
     matrix = columns(terms, x) * valid[:, None] * real
     np.testing.assert_allclose(predicted, matrix @ weights, atol=1e-3)
     np.testing.assert_allclose(correlations * real, y @ matrix, atol=1e-2)
-    parities, splits = real & ~terms.valued, matrix[:, 1 : 1 + SPLITS.size] * y[:, None]
+    parities, splits = real & ~terms.has_values, matrix[:, 1 : 1 + SPLITS.size] * y[:, None]
     expected = matrix[:, parities].T @ splits
     np.testing.assert_allclose(
         neighbours[parities] * real[1 : 1 + SPLITS.size], expected, atol=0.5 if kind == "wide" else 1e-2
@@ -100,9 +102,9 @@ def test_the_search_finds_the_optimum_of_a_model(kind):
     weights = (rng.normal(size=128) * real).astype(np.float32)
 
     def best(terms):
-        landscape = landscape_of(LATTICE, SPLITS, terms, sign_weights(scaling(SPLITS, terms), jnp.asarray(weights)))
-        chains = LATTICE.sample(Noise(KEY), 32)
-        return search.search(KEY, LATTICE, SPLITS, landscape, chains, chains[0], jnp.int32(4))[1][0]
+        landscape = Landscape.of(DOMAIN, SPLITS, terms, Scaling.of(SPLITS, terms).sign_weights(jnp.asarray(weights)))
+        chains = DOMAIN.sample(HashRng(KEY), 32)
+        return optima.search(KEY, DOMAIN, SPLITS, landscape, chains, chains[0], jnp.int32(4)).rows[0]
 
     with forms(kind):
         np.testing.assert_array_equal(
@@ -110,35 +112,47 @@ def test_the_search_finds_the_optimum_of_a_model(kind):
         )
 
 
-def test_the_dense_posterior_agrees_with_numpy():
+def test_conjugate_gradients_reach_the_exact_posterior_on_uniform_rows():
+    rng = np.random.default_rng(5)
+    terms, real = random_terms(rng)
+    x, y = rng.choice(EVERY_POINT, 1024), rng.normal(size=1024).astype(np.float32)
+    data, shrinkage = design.Data.of(SPLITS, x, y, np.ones(1024, bool), 1024), np.float32(0.5) * real
+    fit = jax.jit(lambda start: regression.conjugate_gradient_fit(data, SPLITS, terms, 128, shrinkage, start).weights)
+    matrix = columns(terms, x) * real
+    exact = np.linalg.solve(matrix.T @ matrix + (1024 - shrinkage.sum()) * np.eye(128), y @ matrix)
+    np.testing.assert_allclose(fit(fit(fit(np.zeros(128, np.float32)))), exact, atol=0.05 * abs(exact).max())
+
+
+def test_the_gaussian_process_agrees_with_numpy():
     rng = np.random.default_rng(2)
-    x, new = np.split(rng.permutation(EVERY_POINT)[:50].astype(np.int32), [32])
-    y = np.sin(x @ rng.normal(size=LATTICE.n)).astype(np.float32)
+    x, new = np.split(rng.permutation(EVERY_INDEX)[:50], [32])
+    y = np.sin(x @ rng.normal(size=SPACE.n))
+    y = ((y - y.mean()) / y.std()).astype(np.float32)
+    told = np.ones(32, bool)
 
     @jax.jit
     def predict():
-        log = logs.with_told(logs.empty(LATTICE, 64), LATTICE, x, scores.encode(y), np.ones(32, bool))
-        window = dense.window_of(log, LATTICE, 64)
-        posterior = dense.revise(dense.first_belief(LATTICE), LATTICE, window, False, 1, warp=False)[1]
-        return dense.predict(posterior, dense.features_of(posterior.settings, LATTICE, new))[:2]
+        window = gp.Window(DOMAIN.to_rows(x), y, 0 * y, told, ~told, told)
+        _, posterior = gp.fit(gp.init(DOMAIN), DOMAIN, window, False, 1, warp=False)
+        return gp.predict(posterior, DOMAIN, DOMAIN.to_rows(new)), posterior.hyperparameters
+
+    prediction, hyperparameters = predict()
 
     def kernel(a, b):
-        weight, rough = 2 / SPACE.n, 1 / (1 + np.e**2)
-        weights, a, b = np.where(SPACE.ordered, weight * rough, weight), a[:, None, : SPACE.n], b[:, : SPACE.n]
-        places = (
-            np.sqrt(8 * weight * (1 - rough)) * (a[..., -1] / 4 - 0.5),
-            np.sqrt(8 * weight * (1 - rough)) * (b[..., -1] / 4 - 0.5),
-        )
-        distance = (a != b) @ weights + (places[0] - places[1]) ** 2 / 2
-        products = ((a == b) - 1 / SPACE.sizes) @ weights + places[0] * places[1]
-        ones = [(rows[..., :6] - 0.5).sum(-1) * np.sqrt(0.4 / SPACE.n) for rows in (a, b)]
-        distance, products = distance + (ones[0] - ones[1]) ** 2 / 2, products + ones[0] * ones[1]
-        return 1 + np.exp(-distance) + 0.3 * products + 0.03 * products**2
+        """From the distances and products of the variables themselves, at the prior's median weights."""
+        a, weight = a[:, None], gp._DISTANCE.median / SPACE.n
+        weights = weight * np.where(SPACE.ordered, 0.1, 1)
+        ranks = [np.sqrt(8 * 0.9 * weight) * (rows[..., -1] / 4 - 0.5) for rows in (a, b)]
+        ones = [np.sqrt(2 * 0.1 * weight) * (rows[..., :6] - 0.5).sum(-1) for rows in (a, b)]
+        distance = (a != b) @ weights + (ranks[0] - ranks[1]) ** 2 / 2 + (ones[0] - ones[1]) ** 2 / 2
+        products = ((a == b) - 1 / SPACE.sizes) @ weights + ranks[0] * ranks[1] + ones[0] * ones[1]
+        return 1 + np.exp(-distance) + hyperparameters.linear * products + hyperparameters.quadratic * products**2
 
-    (mean, doubt), covariance = predict(), kernel(x, x)
-    gain = np.linalg.solve(covariance + np.diag(1e-3 + 5e-5 * covariance.diagonal()), kernel(x, new)).T
-    np.testing.assert_allclose(mean[:, 0], gain @ (y - y.mean()) / y.std(), atol=2e-3)
-    np.testing.assert_allclose(doubt, (kernel(new, new) - gain @ kernel(x, new)).diagonal(), atol=2e-3)
+    covariance = kernel(x, x)
+    noise = hyperparameters.noise + 5e-5 * covariance.diagonal()
+    gain = np.linalg.solve(covariance + np.diag(noise), kernel(x, new)).T
+    np.testing.assert_allclose(prediction.mean[:, 0], gain @ y, atol=2e-3)
+    np.testing.assert_allclose(prediction.variance, (kernel(new, new) - gain @ kernel(x, new)).diagonal(), atol=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +161,7 @@ def test_the_dense_posterior_agrees_with_numpy():
 def test_a_cliff_does_not_hide_the_slopes(penalty, share):
     rng = np.random.default_rng(3)
     slopes, beyond = rng.integers(12, size=400), rng.random(400) < share
-    told = scores.encode_host((slopes - penalty * beyond).tolist())
+    told = Outcomes.of_numbers((slopes - penalty * beyond).tolist())
     y, usual = map(np.asarray, jax.jit(levelled)(told, np.ones(400, bool)))
     np.testing.assert_array_equal(usual, ~beyond | (share > 0.1))
     matrix = np.c_[slopes, beyond, np.ones(400)][usual]
@@ -156,11 +170,27 @@ def test_a_cliff_does_not_hide_the_slopes(penalty, share):
     assert weights[0] > 0.05
 
 
-def test_a_full_log_keeps_its_first_half_and_the_latest_rows():
-    rows, log = np.random.default_rng(4).permutation(EVERY_POINT)[:200], logs.empty(LATTICE, 64)
-    tell = jax.jit(logs.with_told)
+def test_a_full_archive_keeps_its_first_half_and_the_latest_rows():
+    rows, archive = np.random.default_rng(4).permutation(EVERY_POINT)[:200], Archive.empty(DOMAIN, 64)
+    tell = jax.jit(Archive.with_told)
     for at in range(0, 200, 10):
-        log = tell(log, LATTICE, rows[at : at + 10], scores.encode(np.arange(at, at + 10)), np.ones(10, bool))
-    order, kept = np.argsort(log.serial), np.r_[:32, 168:200]
-    np.testing.assert_array_equal(LATTICE.unpack(log.words[order]), rows[kept])
-    np.testing.assert_array_equal(scores.decode(log.scores[order], np.int32), kept)
+        archive = tell(archive, DOMAIN, rows[at : at + 10], Outcomes.of(np.arange(at, at + 10)), np.ones(10, bool))
+    order, kept = np.argsort(archive.index), np.r_[:32, 168:200]
+    np.testing.assert_array_equal(DOMAIN.unpack(archive.words[order]), rows[kept])
+    np.testing.assert_array_equal(archive.outcomes[order].values(np.int32), kept)
+
+
+@pytest.mark.parametrize("count", [100, 5000], ids=["by comparing", "by sorting"])
+def test_an_archive_knows_which_rows_are_new(count):
+    rng = np.random.default_rng(count)
+    known, offered = rng.integers(len(EVERY_POINT), size=200), rng.integers(len(EVERY_POINT), size=count)
+    mask = rng.random(count) < 0.8
+
+    @jax.jit
+    def are_new():
+        archive = Archive.empty(DOMAIN, 4096).with_waiting(DOMAIN, EVERY_POINT[known], np.ones(200, bool))
+        return archive.are_new(hashes_of(DOMAIN.pack(EVERY_POINT[offered])), mask)
+
+    seen = set(known)
+    expected = [bool(wanted and point not in seen and not seen.add(point)) for point, wanted in zip(offered, mask, strict=True)]
+    assert are_new().tolist() == expected

@@ -15,7 +15,7 @@ import pytest
 from hosts import Logged, N, rugged
 
 import jbsa
-from jbsa.api import files
+from jbsa.drivers import files
 
 MIXING = {"method": "mixing", "jit": False, "max_evaluations": 200}
 
@@ -120,8 +120,8 @@ jbsa.maximize(fun, hosts.N, checkpoint={str(tmp_path / "run")!r}, **{MIXING})
 
 def test_saving_costs_in_proportion_to_what_is_new(tmp_path, monkeypatch):
     writes, write = [], files.write
-    monkeypatch.setattr("jbsa.api.checkpoint.SAVE_SECONDS", 0)
-    monkeypatch.setattr("jbsa.api.checkpoint._SAVING_SHARE", 1e9)
+    monkeypatch.setattr("jbsa.drivers.checkpoint.SAVE_SECONDS", 0)
+    monkeypatch.setattr("jbsa.drivers.checkpoint._SAVING_SHARE", 1e9)
     monkeypatch.setattr(
         files,
         "write",

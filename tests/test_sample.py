@@ -10,8 +10,8 @@ import scipy.stats
 
 import jbsa
 from jbsa.cli import main
-from jbsa.sampling import diagnostics
-from jbsa.sampling.base import Sampler
+from jbsa.mcmc import diagnostics
+from jbsa.mcmc.samplers.sampler import Sampler
 
 POWERS = 2 ** np.arange(6)
 STRINGS = (np.arange(64)[:, None] & POWERS) > 0

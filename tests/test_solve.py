@@ -10,9 +10,9 @@ import pytest
 
 import jbsa
 from jbsa import problems
-from jbsa.algorithms.annealing import Annealing
 from jbsa.api import paced
 from jbsa.problems.penalties import grouped
+from jbsa.search.annealing import Annealing
 
 N = 13
 ALL = np.array(list(itertools.product([False, True], repeat=N)))

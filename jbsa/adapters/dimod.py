@@ -11,15 +11,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbsa.algorithms.annealing import default_knots
+from jbsa.api.anneal import checked_betas, final_states
 from jbsa.core import checks, platform
 from jbsa.core.extras import require
-from jbsa.core.lattice import size_class
-from jbsa.drivers.anneal import checked_betas, final_states
-from jbsa.engine.rules import WINDOW, Lazy, Rule, heat_bath, metropolis
+from jbsa.mcmc.rules import WINDOW, Lazy, Rule, heat_bath, metropolis
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import as_weights
 from jbsa.problems.quadratic import DENSE_SHARE, from_entries
+from jbsa.search.annealing import default_knots
+from jbsa.space.block import size_class
 
 dimod = require("dimod", "dimod")
 
@@ -209,7 +209,7 @@ def _problem_of(bqm: Any, labels: list[Any]) -> tuple[Problem, float]:
 
 def _padded_size(size: int) -> int:
     """Models of one class share a compiled program. An accelerator compiles for the wiring in any case."""
-    return max(size, 1) if platform.is_wide() else size_class(max(size, 1))
+    return max(size, 1) if platform.on_accelerator() else size_class(max(size, 1))
 
 
 def _with_idle_pairs(pairs: np.ndarray, n: int) -> np.ndarray:

@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from jbsa.api.optimize import maximize, minimize
-from jbsa.api.result import Result
 from jbsa.core.extras import require
+from jbsa.drivers.result import Result
 
 ioh = require("ioh", "ioh")
 

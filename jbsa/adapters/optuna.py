@@ -11,7 +11,7 @@ import numpy as np
 from jbsa.api.optimizer import Optimizer
 from jbsa.core import checks
 from jbsa.core.extras import require
-from jbsa.core.space import Space
+from jbsa.space.space import Space
 
 optuna = require("optuna", "optuna")
 

@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.algorithms import racing
 from jbsa.api.request import HostOptions, Request
-from jbsa.api.result import Result
-from jbsa.api.runs import seed_keys
-from jbsa.core import scores
 from jbsa.core.pytrees import lenient
-from jbsa.drivers.limited import Stop
-from jbsa.drivers.run import run_within
+from jbsa.drivers.limits import Stop
+from jbsa.drivers.pure_run import pure_run
+from jbsa.drivers.result import Result, TracedRun
+from jbsa.drivers.runs import seed_keys
+from jbsa.search import racing
 
 _REMEDIES = {
     "checkpoint": "save the result's arrays after the call",
@@ -40,19 +39,18 @@ def search(request: Request) -> Result:
     algorithm, objective = request.algorithm, request.objective
 
     def one(key: Array) -> Result:
-        state, history, stop = run_within(
-            key, algorithm, objective, request.limits, None, None, request.observed, request.data
-        )
-        feasible, value = scores.is_feasible(state.best_score), state.best_value
+        ended = pure_run(key, algorithm, objective, request.limits, None, None, request.observed, request.data)
+        state, stop = ended.state, ended.stop
+        feasible, value = state.best_outcome.is_feasible, state.best_value
         if jnp.issubdtype(value.dtype, jnp.floating):
             value = request.value_at(state.best_x) if request.rounds else value
-            value = jnp.where(scores.is_valid(state.best_score), value, jnp.nan)
+            value = jnp.where(state.best_outcome.is_valid, value, jnp.nan)
         return Result(
             x=algorithm.variables.traced_form(state.best_x),
             fun=value,
             stderr=jnp.zeros(()) if state.race is None else jnp.ldexp(*racing.standard_error(state.race, jnp)),
             feasible=feasible,
-            violation=abs(state.best_score[0]),
+            violation=state.best_outcome.violation,
             nfev=state.evaluations,
             ninvalid=state.invalid,
             nit=state.generation,
@@ -60,7 +58,7 @@ def search(request: Request) -> Result:
             proven=jnp.zeros((), bool),
             sense=objective.sense,
             _stop=stop,
-            _traced=(jax.tree.map(jnp.asarray, algorithm), state, history),
+            _traced=jax.tree.map(jnp.asarray, TracedRun(algorithm, request.observed, ended)),
         )
 
     keys = seed_keys(request.key, request.num_seeds or 1)

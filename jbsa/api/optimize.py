@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jbsa.algorithms.base import Algorithm
 from jbsa.api import in_trace, on_host
 from jbsa.api.request import HostOptions, Request
-from jbsa.api.result import Result
+from jbsa.api.run import objective_for
 from jbsa.api.settings import algorithm_of
-from jbsa.api.workers import Map
 from jbsa.core import checks, platform
-from jbsa.core.space import Space
 from jbsa.drivers.limits import limits_of
 from jbsa.drivers.observed import observed_of
-from jbsa.drivers.run import objective_for
+from jbsa.drivers.result import Result
 from jbsa.drivers.width import widening
+from jbsa.drivers.workers import Map
 from jbsa.problems.base import Problem, in_its_precision
+from jbsa.search.algorithm import Algorithm
+from jbsa.space.space import Space
 
 MAX_SEEDS = 1_000_000
 

@@ -10,22 +10,25 @@ import jax
 import numpy as np
 from jax import Array
 
-from jbsa.algorithms.auto import checked_batch_size
-from jbsa.algorithms.base import Algorithm
-from jbsa.api import archive, files, host_stepper
-from jbsa.api.corrections import without_rows
-from jbsa.api.identity import check_identity, identity_of
-from jbsa.api.models import prediction
-from jbsa.api.result import Reporter, Result
-from jbsa.api.rules import Rules
-from jbsa.api.runs import Paid, Run, among, start_runs, unmatched
 from jbsa.api.settings import algorithm_of
-from jbsa.api.version1 import read_current
-from jbsa.core import checks, scores
-from jbsa.core.space import Space
-from jbsa.drivers.limited import Limits, Stop
-from jbsa.drivers.limits import limits_of, rounded_target
-from jbsa.drivers.observed import Evaluations, evaluations_of, in_room, observed_of
+from jbsa.core import checks
+from jbsa.core.control import HOST
+from jbsa.data.log import Log, Status, packed, pair_up
+from jbsa.data.outcomes import Outcomes
+from jbsa.drivers import files, steps, storage
+from jbsa.drivers.corrections import without_rows
+from jbsa.drivers.identity import check_identity, identity_of
+from jbsa.drivers.limits import Stop, limits_of
+from jbsa.drivers.migrations import read_current
+from jbsa.drivers.observed import given_of, observed_of
+from jbsa.drivers.result import Reporter, Result
+from jbsa.drivers.rules import Rules
+from jbsa.drivers.runs import Question, Run, limits_for, start_runs
+from jbsa.search.algorithm import Algorithm
+from jbsa.search.default import AutoBSA, checked_batch_size
+from jbsa.search.posterior import prediction
+from jbsa.search.sources.source import Refit
+from jbsa.space.space import Space
 
 
 class Optimizer:
@@ -80,9 +83,9 @@ class Optimizer:
         self._options = jax.tree.map(lambda value: value.item() if hasattr(value, "item") else value, options)
         self._run = start_runs(key, algorithm, sense, 1)[0]
         if (given := observed_of(algorithm, sense, observed)) is not None:
-            self._run = self._run.told(given, counted=False).within(self._limits)
-        self._pending = self._last_asked = np.zeros((0, self.space.n), self.space.dtype)
-        self._question: host_stepper.Question | None = None  # of a method whose batches are told whole
+            self._run = self._run.told(given.as_log(Status.OBSERVED)).within(self._limits)
+        self._last_numbers = np.zeros(0, np.int64)  # of the rows of the last `ask`
+        self._question: Question | None = None  # of a method whose batches are told whole
 
     @property
     def done(self) -> bool:
@@ -92,7 +95,7 @@ class Optimizer:
     @property
     def pending(self) -> Any:
         """The rows that were asked for and wait for their values."""
-        return self.space.decode(self._pending)
+        return self._decoded(self._waiting)
 
     def ask(self, k: int | None = None, *, where: Callable[[Any], Any] | None = None, candidates: Any = None) -> Any:
         """Rows to evaluate: a (k, n) array, or a list of dicts for a named space.
@@ -107,13 +110,15 @@ class Optimizer:
             if self.done:
                 raise RuntimeError(f"the run has ended: {self.result.message}")
             if not len(self._last_asked):
-                self._hand_out(self._next_batch())
-            return self.space.decode(self._last_asked)
-        algorithm = self._needing_log("ask with k, where or candidates")
+                self._ask_for_a_batch()
+            return self._decoded(self._last_asked)
+        algorithm = self._modelling("ask with k, where or candidates")
         rule = Rules.of(algorithm, where, candidates)
-        size = (algorithm.fixed_batch or 8) if k is None else checked_batch_size("k", k, algorithm.points, 0)
-        self._hand_out(self._new_rows(size, rule) if size else self._pending[:0])
-        return self.space.decode(self._last_asked)
+        size = (algorithm.fixed_batch or 8) if k is None else checked_batch_size("k", k, algorithm.domain, 0)
+        self._last_numbers = self._last_numbers[:0]
+        if size:
+            self._ask_sources(size, rule)
+        return self._decoded(self._last_asked)
 
     def tell(self, values: Any, violations: Any = None, *, rows: Any = None) -> None:
         """Give one value for each of `rows`, which by default are those of the last `ask` that still wait.
@@ -123,32 +128,27 @@ class Optimizer:
         """
         if rows is None and not len(self._last_asked):
             raise RuntimeError("tell needs the rows of an ask, and none are waiting; pass others as rows")
-        rows = self.space.decode(self._last_asked) if rows is None else rows
-        given = evaluations_of(self._run.algorithm, self._sense, rows, values, violations, "rows")
-        limits = self._limits
-        if getattr(values, "dtype", None) == np.float32 or (
-            isinstance(values, list) and {*map(type, values)} == {np.float32}
-        ):
-            limits = limits._replace(target=rounded_target(limits.target, np.float32))
-        if len(given.x):
-            run = self._told_to_log(given) if self._run.algorithm.keeps_log else self._told_in_batch(given)
-            self._take(run, limits)
-            self._pending, self._last_asked = _less(self._pending, given.x), _less(self._last_asked, given.x)
+        rows = self._decoded(self._last_asked) if rows is None else rows
+        given = given_of(self._run.algorithm, self._sense, rows, values, violations, "rows").as_log(Status.EVALUATED)
+        if len(given):
+            run = self._with_values(given)
+            run = self._told_at_once(run) if run.algorithm.is_frugal else self._told_in_batch(run)
+            self._take(run.within(limits_for(self._limits, given)))
 
     def forget(self, rows: Any) -> None:
         """Drop all that is known of these rows, told or waiting. They may be asked again."""
-        self._needing_log("forget")
-        x = self.space.encode(rows)
-        told, waiting = self._run.log.x, self._pending
-        if (unknown := ~among(x, np.concatenate([told, waiting]))).any():
-            row = unknown.argmax()
+        self._modelling("forget")
+        run, x = self._run, self.space.encode(rows)
+        dropped = Log.of(packed(x), Outcomes.invalid(len(x)), Status.WAITING)
+        if (is_unknown := ~run.log.holds(dropped.points) & ~run.open.holds(dropped.points)).any():
+            row = is_unknown.argmax()
             raise ValueError(f"row {row} of rows was neither told nor asked for: {self.space.decode(x[row])!r:.200}")
-        self._take(without_rows(self._run, among(told, x)), self._limits)
-        self._pending, self._last_asked = (rows[~among(rows, x)] for rows in (waiting, self._last_asked))
+        run = dataclasses.replace(run, open=run.open[~dropped.holds(run.open.points)])
+        self._take(without_rows(run, dropped.holds(run.log.points)).within(self._limits))
 
     def predict(self, rows: Any) -> tuple[np.ndarray, np.ndarray]:
         """The model's mean and standard deviation of the value at each row, in the user's units. Nothing changes."""
-        algorithm, x = self._needing_log("predict"), self.space.encode(rows)
+        algorithm, x = self._modelling("predict"), self.space.encode(rows)
         return prediction(algorithm, self._run.state, self._sense, x, lambda: self._fitted.hypergraph)
 
     @property
@@ -162,16 +162,16 @@ class Optimizer:
         """The result for as long as the log is unchanged, so that its hypergraph is fitted once."""
         return self.result
 
-    def _take(self, run: Run, limits: Limits) -> None:
+    def _take(self, run: Run) -> None:
         """Go on with a run whose log has changed."""
-        self._run = run.within(limits)
+        self._run = run
         vars(self).pop("_fitted", None)
 
     def save(self, path: Any) -> None:
         """Write everything, the rows that wait for values included, atomically and without pickle."""
-        arrays = archive.pack_runs([self._run]) | {"pending": self._pending, "last_asked": self._last_asked}
+        arrays = storage.pack_runs([self._run]) | {"last_asked": self._last_asked.number}
         arrays |= {} if self._limits.starts is None else {"x0": self._limits.starts}
-        header = {"identity": self._identity, "options": self._options, "scheme": archive.cache_scheme(self._run)}
+        header = storage.header_of([self._run], self._identity) | {"options": self._options}
         with files.locked(path := checks.output_path("path", path)):
             files.write(path, header, arrays)
 
@@ -195,74 +195,86 @@ class Optimizer:
             if options[name] is None:
                 raise ValueError(f"{path} was saved with {what}; pass it again as {name}")
         optimizer = cls(**{"x0": Space.of(options["n"]).decode(arrays["x0"]) if "x0" in arrays else None} | options)
-        check_identity(path, header, optimizer._identity, header.get("scheme") == archive.cache_scheme(optimizer._run))
-        optimizer._run = archive.unpack_runs(path, header, arrays, [optimizer._run])[0].within(optimizer._limits)
-        optimizer._pending, optimizer._last_asked = arrays["pending"], arrays["last_asked"]
+        check_identity(path, header, optimizer._identity, header.get("scheme") == storage.cache_scheme(optimizer._run))
+        optimizer._run = storage.unpack_runs(path, header, arrays, [optimizer._run])[0].within(optimizer._limits)
+        optimizer._last_numbers = arrays["last_asked"]
         return optimizer
 
-    def _needing_log(self, what: str) -> Any:
-        if not self._run.algorithm.keeps_log:
-            raise ValueError(f'{what} needs method "auto" or "learning", which keep a log')
+    def _modelling(self, what: str) -> AutoBSA:
+        if not isinstance(self._run.algorithm, AutoBSA):
+            raise ValueError(f'{what} needs method "auto" or "learning", which model every row')
         return self._run.algorithm
 
-    def _hand_out(self, rows: np.ndarray) -> None:
-        self._pending, self._last_asked = np.concatenate([self._pending, rows]), rows
+    @property
+    def _waiting(self) -> Log:
+        return self._run.open[self._run.open.status == Status.WAITING]
 
-    def _next_batch(self) -> np.ndarray:
-        while self._run.stop == Stop.RUNNING:
-            if self._run.algorithm.keeps_log:
-                if len(rows := self._new_rows(None, None)) or len(self._pending):
-                    return rows if len(rows) else self._take_pending()
-                self._run = self._run.told(Evaluations(rows, np.zeros((0, 5), np.float32))).within(self._limits)
-            elif len(rows := self._asked().rows):
-                return rows
-            else:
-                self._run, self._question = host_stepper.tell(self._run, self._limits, self._asked()), None
-        return self._pending[:0]
+    @property
+    def _last_asked(self) -> Log:
+        """The rows of the last `ask` that still wait."""
+        return self._waiting[np.isin(self._waiting.number, self._last_numbers)]
 
-    def _take_pending(self) -> np.ndarray:
-        """Nothing new is left, so the rows that wait are the batch."""
-        rows, self._pending = self._pending, self._pending[:0]
-        return rows
+    def _decoded(self, rows: Log) -> Any:
+        return self.space.decode(rows.x(self.space))
 
-    def _new_rows(self, size: int | None, rule: Rules | None) -> np.ndarray:
-        algorithm, run = self._run.algorithm, self._run
-        state = algorithm.with_room(run.state, len(self._pending) + (size or algorithm.batch_size))
-        state = algorithm.with_waiting(state, *in_room(self._pending)) if len(self._pending) else state
-        options: dict[str, Any] = {} if size is None else {"size": size, "rule": rule}
-        limits = self._limits if rule is None else self._limits._replace(starts=None)
-        question = host_stepper.ask(dataclasses.replace(run, state=state), limits, **options)
-        state = (
-            algorithm.with_waiting(question.state, *in_room(self._pending[:0]))
-            if len(self._pending)
-            else question.state
+    def _hand_out(self, question: Question) -> None:
+        batch = question.batch
+        rows = Log.of(
+            packed(question.x), Outcomes.invalid(len(question.x)), Status.WAITING, source=batch.source[batch.mask]
         )
-        self._run = dataclasses.replace(run, state=state._replace(active=run.state.active))
-        return question.rows
+        run, rows = self._run.numbered(rows)
+        self._run, self._last_numbers = run.with_open(rows), rows.number
 
-    def _told_to_log(self, given: Evaluations) -> Run:
-        run = self._run
-        if run.state.invalid > 0 or run.state.search.log.told > run.state.evaluations:
-            x, told, _ = run.log
-            run = without_rows(run, ~scores.is_valid(told) & among(x, given.x[scores.is_valid(given.scores)]))
-        return run.told(given)
+    def _ask_for_a_batch(self) -> None:
+        """Go on until the method has a row to offer, or the run ends."""
+        while self._run.stop == Stop.RUNNING and not len(self._last_asked):
+            if self._run.algorithm.is_frugal:
+                self._ask_sources(self._modelling("ask").fixed_batch, None)
+                if not len(self._last_asked):  # nothing new is left, so any rows that wait are the batch
+                    self._last_numbers = self._waiting.number
+                if not len(self._last_asked):
+                    self._run = self._run.told(self._waiting).within(self._limits)
+            elif len(self._asked().x):
+                self._hand_out(self._asked())
+            else:
+                self._run, self._question = self._run.answered(self._asked(), self._limits), None
 
-    def _asked(self) -> host_stepper.Question:
+    def _ask_sources(self, size: int | None, rule: Rules | None) -> None:
+        algorithm, waiting = self._modelling("ask"), self._waiting
+        state = algorithm.with_room(self._run.state, len(waiting) + (size or algorithm.batch_size))
+        others = steps.padded(waiting.x(self.space)) if len(waiting) else None
+        asked = algorithm.batch_of(self._run.ask_key(), state, Refit(HOST, rule, size), others)
+        limits = self._limits if rule is None else self._limits._replace(starts=None)
+        question = self._run.question(limits, asked, len(waiting))
+        self._run = dataclasses.replace(self._run, state=question.state)
+        self._hand_out(question)
+
+    def _asked(self) -> Question:
         """The state keeps no trace of a question, which is the same whenever it is asked."""
-        self._question = self._question or host_stepper.ask(self._run, self._limits)
+        self._question = self._question or self._run.question(self._limits)
         return self._question
 
-    def _told_in_batch(self, given: Evaluations) -> Run:
+    def _with_values(self, given: Log) -> Run:
+        """The run with these evaluations open. A row that waited for one passes on its number and its source."""
+        run, waiting = self._run, self._waiting
+        places = pair_up(given.points, waiting.points)
+        answered = waiting[places[places >= 0]]
+        number, source = given.number.copy(), given.source.copy()
+        number[places >= 0], source[places >= 0] = answered.number, answered.source
+        run = dataclasses.replace(run, open=run.open[~np.isin(run.open.number, answered.number)])
+        return run.with_open(given.with_columns(number=number, source=source))
+
+    def _told_at_once(self, run: Run) -> Run:
+        """A value for a row that had failed takes the place of the failure."""
+        log, given = run.log, run.untold
+        has_failed = ~log.outcomes.is_valid
+        has_failed[has_failed] = given[given.outcomes.is_valid].holds(log.points[has_failed])
+        return without_rows(run, has_failed).settled()
+
+    def _told_in_batch(self, run: Run) -> Run:
         """Answers gather until the batch is whole. Rows from elsewhere only join the record."""
-        kinds = [float if given.fractional else int] * len(given.x)
-        run = dataclasses.replace(self._run, paid=(*self._run.paid, *map(Paid, given.x, given.scores, kinds)))
-        if len(_less(self._pending, given.x)):
+        if (run.open.status == Status.WAITING).any():
             return run
         question, self._question = self._asked(), None
-        fits = len(run.paid) == len(question.rows) and None not in host_stepper.answers(question.rows, run.paid)
-        return host_stepper.tell(run, self._limits, question) if fits else run.settled()
-
-
-def _less(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Each of `others` takes away one row like it."""
-    return rows[unmatched(map(np.ndarray.tobytes, rows), map(np.ndarray.tobytes, others))]
+        fits = len(run.open) == len(question.x) and (run.answers(question) >= 0).all()
+        return run.answered(question, self._limits) if fits else run.settled()

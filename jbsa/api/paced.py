@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from jbsa.algorithms.annealing import Annealing, annealer
-from jbsa.api.result import Result
 from jbsa.core import checks, devices, platform
-from jbsa.core.cardinality import bounds_of
-from jbsa.drivers.limited import MAX_EVALUATIONS
+from jbsa.drivers.limits import MAX_EVALUATIONS
+from jbsa.drivers.result import Result
 from jbsa.problems.base import Problem
 from jbsa.problems.counted import counted
 from jbsa.problems.penalties import grouped
+from jbsa.search.annealing import Annealing, annealer
+from jbsa.space.cardinality import bounds_of
 
 Search = Callable[..., Result]  # takes `method` and the options of `maximize`
 _TIMED_OPTIONS = {"max_seconds", "max_evaluations", "seed", "progress"}  # any other may end the run early

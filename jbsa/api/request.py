@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jbsa.algorithms.base import Algorithm
-from jbsa.api.workers import Map
-from jbsa.drivers.limited import Limits
+from jbsa.drivers.limits import Limits
 from jbsa.drivers.objective import Objective, data_of
-from jbsa.drivers.observed import Evaluations
+from jbsa.drivers.observed import Given
+from jbsa.drivers.workers import Map
+from jbsa.search.algorithm import Algorithm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Request:
     algorithm: Algorithm
     objective: Objective
     limits: Limits
-    observed: Evaluations | None
+    observed: Given | None
     needs_target: bool
 
     @property

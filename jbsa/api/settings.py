@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jbsa.algorithms.auto import AutoBSA, auto_bsa, checked_batch_size, learning_bsa
-from jbsa.algorithms.base import Algorithm
-from jbsa.algorithms.mixing import mixing_bsa
-from jbsa.algorithms.paper import paper_bsa
+from jbsa.api.run import prepared
 from jbsa.core import checks
-from jbsa.core.space import Space
-from jbsa.drivers.run import prepared
+from jbsa.search.algorithm import Algorithm
+from jbsa.search.default import AutoBSA, auto_bsa, checked_batch_size, learning_bsa
+from jbsa.search.mixing import mixing_bsa
+from jbsa.search.paper import paper_bsa
+from jbsa.space.space import Space
 
 METHODS: dict[str, Callable[[Space], Algorithm]] = {
     "auto": auto_bsa,
@@ -36,5 +36,5 @@ def algorithm_of(
     if batch_size is not None:
         if not isinstance(method, AutoBSA):
             raise ValueError('batch_size needs method "auto" or "learning"; the others have populations of their own')
-        method = dataclasses.replace(method, fixed_batch=checked_batch_size("batch_size", batch_size, method.points))
+        method = dataclasses.replace(method, fixed_batch=checked_batch_size("batch_size", batch_size, method.domain))
     return prepared(method, num_ones, noisy)

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from jbsa.algorithms.base import Algorithm
-from jbsa.algorithms.enumeration import MOST_POINTS, Enumeration, enumeration
-from jbsa.api.files import CheckpointError
 from jbsa.api.optimize import maximize, minimize
 from jbsa.api.paced import anneal_well
-from jbsa.api.result import Result
 from jbsa.core import checks
-from jbsa.core.cardinality import bounds_of
+from jbsa.drivers.files import CheckpointError
+from jbsa.drivers.result import Result
 from jbsa.problems.base import Problem, checked, in_its_precision
+from jbsa.search.algorithm import Algorithm
+from jbsa.search.enumeration import MOST_POINTS, Enumeration, enumeration
+from jbsa.space.cardinality import bounds_of
 
 _DEFAULTS_OWN_OPTIONS = ("where", "candidates", "batch_size")
 _ANNEAL_IF_ABLE = "anneal, unless no move keeps num_ones"

@@ -29,6 +29,9 @@ def parser() -> argparse.ArgumentParser:
         help="maxcut for any graph, or rudy, edgelist, biqmac, qs, mqlib, orlib, qpbo, bq, qbsolv, qubist, cnf or wcnf "
         "(default: told from the file)",
     )
+    shared.add_argument(
+        "--shuffle", action="store_true", help="permute and negate a benchmark's bits, so that its optimum is hidden"
+    )
     shared.add_argument("--index", type=int, help="which instance of an OR-Library file, counted from 0")
     shared.add_argument("--sense", choices=["max", "min"], help="override the format's sense")
 

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 import jbsa
-from jbsa.api.result import bit_text
 from jbsa.core import checks
 from jbsa.core.extras import require
-from jbsa.problems import Problem, named
+from jbsa.drivers.result import bit_text
+from jbsa.problems import Problem, named, shuffled
 
 _BITS_ON_A_SCREEN = 20
 
@@ -115,7 +115,10 @@ def _load(options: Namespace) -> Problem:
             raise ValueError("--format and --index are for files, not for a built-in benchmark")
         problem = named(options.problem)
         same = options.sense in (None, problem.sense)
-        return problem if same else dataclasses.replace(problem, sense=options.sense, optimum=None)
+        problem = problem if same else dataclasses.replace(problem, sense=options.sense, optimum=None)
+        return shuffled(problem, options.seed) if options.shuffle else problem
+    if options.shuffle:
+        raise ValueError("--shuffle is for a built-in benchmark, not for a file")
     if not os.path.exists(options.problem) and options.problem.isalnum():
         raise ValueError(f"there is no file {options.problem!r}; a built-in problem needs its size, as in trap5:90")
     return jbsa.read(options.problem, format=options.format, index=options.index, sense=options.sense)

@@ -11,12 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jbsa.core import jax_compat
+
 MAX_VARIABLES = 10_000_000
 
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is a tracer, whose value cannot be looked at."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(jax_compat.is_tracer(leaf) for leaf in jax.tree.leaves(tree))
 
 
 def whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:

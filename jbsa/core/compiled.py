@@ -70,7 +70,7 @@ class Program:
     def _jitted(self, args: tuple[Any, ...]) -> tuple[Any, list[Any]]:
         leaves, structure = jax.tree.flatten([arg for place, arg in enumerate(args) if place not in self.static])
         static, shapes = ((place, args[place]) for place in self.static), (getattr(a, "shape", ()) for a in leaves)
-        settings = platform.is_wide(), jax.enable_x64.value
+        settings = platform.on_accelerator(), jax.enable_x64.value
         signature = Signature(structure, (*static,), (*shapes,), settings, platform.under_trace(leaves))
         return self._kept(self, signature), leaves
 
@@ -84,3 +84,8 @@ def compiled(
     one, so that nothing here holds on to its arguments.
     """
     return lambda fun: Program(fun, static, large, options, inline)
+
+
+def stage(*static: int, load: Load = Load.BRIEF) -> Callable[[Any], Program]:
+    """A decorator for one stage of a generation: a program of its own on the host, and inlined under a trace."""
+    return compiled(*static, options=load, inline=True)

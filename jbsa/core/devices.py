@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec as Spec
 from jbsa.core import platform
 
 _AXIS = "jbsa"
+_FASTEST_GROWTH = 8
 
 
 def all_devices() -> Mesh | None:
@@ -38,6 +39,11 @@ def spread(mesh: Mesh | None, fun: Callable[..., Any], shared: Any, *divided: An
 def agreed(value: Any) -> Any:
     """The first host's value. Hosts must decide alike on whatever depends on a clock."""
     return value if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(np.asarray(value)).item()
+
+
+def next_chunk(steps: int, seconds: float, wanted_seconds: float) -> int:
+    """How many steps to take at once, if the last so many took so long. The first steps may be the cheapest by far."""
+    return agreed(max(int(steps * min(wanted_seconds / (seconds + 1e-9), _FASTEST_GROWTH)), 1))
 
 
 def side_by_side(program: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Every choice that depends on the kind of device.
 
-A CPU is quickest on long loops of small gathers: the narrow forms. A GPU or TPU wants few, large steps, matmuls where
-possible: the wide forms. Kernels that have both ask `is_wide`.
+A CPU is quickest on long loops of small gathers: the "narrow" forms. A GPU or TPU wants few, large steps, and matmuls
+where possible: the "wide" forms. Kernels that have both ask `on_accelerator`.
 """
 
 import contextlib
@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.extend
 
-from jbsa.core import checks
+from jbsa.core import checks, jax_compat
 
 _CPU_BATCH_BYTES = 2**20  # seeds that run together should stay in the cache
 # The CPU's compiler may use 512-bit vectors. It does not share small kernels between cores, which slows them fourfold.
@@ -41,8 +40,6 @@ _QUICK_ON_CPU = {
 }
 _QUICK_ON_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _forced: str | None = None
-with jax.core.eval_context():
-    _OUTSIDE = jax.extend.core.get_opaque_trace_state()
 
 
 def default_device() -> Any:
@@ -50,7 +47,7 @@ def default_device() -> Any:
     return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
-def is_wide() -> bool:
+def on_accelerator() -> bool:
     return default_device().platform != "cpu" if _forced is None else _forced == "wide"
 
 
@@ -71,7 +68,7 @@ def forms(kind: str) -> Iterator[None]:
 def quick_compiling(platform: str, load: Load) -> dict[str, Any]:
     """The compiler's options."""
     wanted = _QUICK_ON_CPU[load] if platform == "cpu" else _QUICK_ON_GPU
-    return SMALL_KERNELS | {name: value for name, value in wanted.items() if _has_option(name, value)}
+    return SMALL_KERNELS | {name: value for name, value in wanted.items() if jax_compat.has_compiler_option(name, value)}
 
 
 def compiler_options() -> dict[str, Any]:
@@ -88,14 +85,6 @@ def compiler_options() -> dict[str, Any]:
     return dict(SMALL_KERNELS)
 
 
-def _has_option(name: str, value: Any) -> bool:
-    try:
-        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
-
-
 def on_the_cpu(fun: Callable[..., Any], *args: Any) -> Any:
     """For a little work that an accelerator would take long to compile, unless it is traced or there is no choice."""
     chosen = jax.config.values["jax_platforms"]
@@ -107,17 +96,17 @@ def on_the_cpu(fun: Callable[..., Any], *args: Any) -> Any:
 
 def evaluation_chunk(usual_rows: int | None) -> int | None:
     """Rows cost a CPU their full time, so it skips padding; an accelerator evaluates a whole batch at once."""
-    return None if is_wide() else usual_rows
+    return None if on_accelerator() else usual_rows
 
 
 def annealing_effort() -> tuple[int, int]:
     """The chains that `solve` anneals, and the operations between two looks at them."""
-    return (2048, 2**37) if is_wide() else (64, 2**30)
+    return (2048, 2**37) if on_accelerator() else (64, 2**30)
 
 
 def batch_bytes() -> float:
     """The memory for the seeds that one device runs together."""
-    if not is_wide():
+    if not on_accelerator():
         return _CPU_BATCH_BYTES
     return (default_device().memory_stats() or {}).get("bytes_limit", host_bytes() / 4) / 2
 
@@ -140,4 +129,4 @@ def num_threads() -> int:
 
 
 def under_trace(*args: Any) -> bool:
-    return checks.is_traced(args) or jax.extend.core.get_opaque_trace_state() != _OUTSIDE
+    return checks.is_traced(args) or jax_compat.is_inside_a_trace()

@@ -1,4 +1,4 @@
-"""Frozen dataclasses that are pytrees, and control flow over pytrees."""
+"""Frozen dataclasses that are pytrees, and small operations on pytrees."""
 
 import dataclasses
 import functools
@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 T = TypeVar("T")
@@ -45,8 +46,12 @@ def take(tree: T, index: Any) -> T:
 
 
 def concatenate(*trees: T) -> T:
-    """Along the leading axis of every leaf."""
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *trees)
+    """Along the leading axis of every leaf. NumPy arrays stay on the host."""
+
+    def join(*leaves: Array) -> Array | np.ndarray:
+        return (np if all(isinstance(leaf, np.ndarray) for leaf in leaves) else jnp).concatenate(leaves)
+
+    return trees[0] if len(trees) == 1 else jax.tree.map(join, *trees)
 
 
 def like(old: T, new: T) -> T:
@@ -95,31 +100,3 @@ def in_its_lanes(condition: Array, new: T, old: T) -> T:
     for index, leaf in zip(changed, chosen, strict=True):
         after[index] = leaf
     return jax.tree.unflatten(structure, after)
-
-
-def when(condition: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """`compute()` if the condition holds. Unlike `lax.cond`, under vmap it is skipped when no lane needs it.
-
-    Outside a trace it is a plain `if`, so that nothing is compiled before it is needed.
-    """
-    if not isinstance(condition, jax.core.Tracer):
-        return compute() if condition else otherwise
-    return lax.cond(largest_lane(condition), lambda: in_its_lanes(condition, compute(), otherwise), lambda: otherwise)
-
-
-def repeat(running: Callable[[T], Array], step: Callable[[T], T], carry: T) -> T:
-    """`lax.while_loop`, or outside a trace a plain `while`."""
-    while not isinstance(goes_on := running(carry), jax.core.Tracer):
-        if not goes_on:
-            return carry
-        carry = step(carry)
-    return lax.while_loop(lambda c: largest_lane(running(c)), lambda c: in_its_lanes(running(c), step(c), c), carry)
-
-
-def fold(step: Callable[[T, Any], T], carry: T, items: Any) -> T:
-    """`lax.scan` for its carry, or outside a trace a plain `for`."""
-    leaves = jax.tree.leaves(items)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-        return lax.scan(lambda carry, item: (step(carry, item), None), carry, items)[0]
-    items = jax.device_get(items)
-    return functools.reduce(lambda carry, index: step(carry, take(items, index)), range(len(leaves[0])), carry)

@@ -11,9 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
-from jbsa.core import checks
+from jbsa.core import checks, jax_compat
 from jbsa.core.compiled import compiled
 from jbsa.core.pytrees import pytree, static
 
@@ -34,7 +33,7 @@ class Traced:
     code: Code = static()
 
     def __call__(self, *leading: Any) -> Any:
-        return self.code.results.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, [], *self.arguments, *leading))
+        return self.code.results.unflatten(jax_compat.evaluate(self.code.jaxpr, *self.arguments, *leading))
 
     @property
     def dtype(self) -> np.dtype:
@@ -43,15 +42,15 @@ class Traced:
     @property
     def largest_array(self) -> int:
         """The size of the largest intermediate."""
-        equations = (equation for jaxpr in _nested(self.code.jaxpr) for equation in jaxpr.eqns)
+        equations = jax_compat.equations(self.code.jaxpr)
         return max((getattr(var.aval, "size", 0) for equation in equations for var in equation.outvars), default=0)
 
     @property
     def numpy_data(self) -> list[np.ndarray]:
         """The arrays and scalars that did not come as JAX arrays."""
-        inputs = (var for jaxpr in _nested(self.code.jaxpr) for equation in jaxpr.eqns for var in equation.invars)
+        inputs = (var for equation in jax_compat.equations(self.code.jaxpr) for var in equation.invars)
         literals = [
-            var.val for var in inputs if isinstance(var, core.Literal) and not getattr(var.aval, "weak_type", True)
+            var.val for var in inputs if isinstance(var, jax_compat.Literal) and not getattr(var.aval, "weak_type", True)
         ]
         return [
             np.asarray(leaf) for leaf in [*self.arguments, *literals] if not isinstance(leaf, jax.Array | int | float)
@@ -78,7 +77,7 @@ def traced(call: Callable[..., Any], inputs: Any, *leading: Any) -> Traced:
     closed, shapes = jax.make_jaxpr(fresh, return_shape=True)(arguments, *leading)
     # JAX remembers its copy of a NumPy array while anything holds that copy, and would miss a later change in place.
     constants = [_detached(constant) for constant in closed.consts]
-    jaxpr = _without_constants(closed)
+    jaxpr = jax_compat.without_constants(closed)
     parts = list(_parts(jaxpr))
     digest = hashlib.sha256(b"\0".join(part for part in parts if isinstance(part, bytes))).hexdigest()
     code = Code(jaxpr, digest, tuple(part for part in parts if not isinstance(part, bytes)), jax.tree.structure(shapes))
@@ -95,27 +94,8 @@ def _call(fun: Traced) -> Any:
     return fun()
 
 
-def _without_constants(closed: Any) -> Any:
-    """A jaxpr that takes its constants as its first arguments."""
-    inner = closed.jaxpr
-    return core.Jaxpr(
-        [],
-        [*inner.constvars, *inner.invars],
-        inner.outvars,
-        inner.eqns,
-        inner.effects,
-        inner.debug_info._replace(arg_names=None),
-    )
-
-
 def _detached(leaf: Any) -> Any:
     return leaf if isinstance(leaf, jax.Array | int | float | complex) else np.array(leaf)
-
-
-def _nested(jaxpr: Any) -> Iterator[Any]:
-    yield jaxpr
-    for inner in core.subjaxprs(jaxpr):
-        yield from _nested(inner)
 
 
 def _parts(jaxpr: Any) -> Iterator[Hashable]:
@@ -123,24 +103,21 @@ def _parts(jaxpr: Any) -> Iterator[Hashable]:
     numbers: dict[Any, int] = {}
 
     def describe(var: Any) -> bytes:
-        value = _bytes(var.val) if isinstance(var, core.Literal) else b"%d" % numbers.setdefault(var, len(numbers))
+        value = _bytes(var.val) if isinstance(var, jax_compat.Literal) else b"%d" % numbers.setdefault(var, len(numbers))
         return repr(var.aval).encode() + value
 
     yield from map(describe, [*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         yield equation.primitive.name.encode()
         yield from map(describe, [*equation.invars, *equation.outvars])
-        # A custom derivative holds functions that are made anew by each trace, and that no value depends on.
-        derivative = equation.primitive.name.startswith(("custom_jvp", "custom_vjp"))
-        for name, parameter in equation.params.items():
-            if not derivative or "call_jaxpr" in name or "num_consts" in name:
-                yield name.encode()
-                yield from _parameter(parameter)
+        for name, parameter in jax_compat.parameters_of_value(equation).items():
+            yield name.encode()
+            yield from _parameter(parameter)
     yield from map(describe, jaxpr.outvars)
 
 
 def _parameter(value: Any) -> Iterator[Hashable]:
-    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
+    if isinstance(value, jax_compat.ClosedJaxpr | jax_compat.Jaxpr):
         yield from (
             id(constant) if checks.is_traced(constant) else _bytes(constant)
             for constant in getattr(value, "consts", ())
@@ -157,5 +134,5 @@ def _parameter(value: Any) -> Iterator[Hashable]:
 
 
 def _bytes(value: Any) -> bytes:
-    with jax.core.eval_context():
+    with jax_compat.outside_any_trace():
         return np.asarray(checks.plain(value)).tobytes()

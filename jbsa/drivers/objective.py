@@ -12,14 +12,17 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from jbsa.core import checks, devices, platform, scores
-from jbsa.core.noise import scramble
+from jbsa.core import checks, devices, platform
+from jbsa.core.hash_rng import scramble
+from jbsa.core.indexing import rows_of, with_rows
 from jbsa.core.pytrees import largest_lane, pytree, static
-from jbsa.core.space import Space
 from jbsa.core.traced import Traced, is_data, traced
+from jbsa.data.log import Kind
+from jbsa.data.outcomes import Outcomes
 from jbsa.drivers.text_labels import check_labels
 from jbsa.drivers.width import check_width
 from jbsa.problems.base import Problem
+from jbsa.space.space import Space
 
 _UNTRACEABLE = (
     jax.errors.TracerArrayConversionError,
@@ -41,30 +44,32 @@ class Objective:
     chunk_size: int | None = static()
     noisy: bool = static()
     mesh: Mesh | None = static(default=None)  # to deal each batch of rows out to
+    follows_state: bool = static(default=False)  # whether a traced state, and not `sense`, says which way is up
 
-    def scores(self, population: Array, active: Array | None = None, key: Array | None = None) -> Array:
-        """One score a row. Chunks past the last active row are skipped, and left invalid."""
-        size = len(population)
+    def outcomes(self, x: Array, mask: Array | None = None, key: Array | None = None) -> Outcomes:
+        """One a row, with higher for better. Chunks past the last masked row are skipped, and left invalid."""
+        size = len(x)
         chunk = min(self.chunk_size or size, size)
         if chunk >= size:
-            return self._scores(population, key, 0)
-        chunks = jnp.pad(population, [(0, -size % chunk), (0, 0)], mode="edge").reshape(-1, chunk, self.n)
+            return self._spread(x, key, 0)
+        x = jnp.pad(x, [(0, -size % chunk), (0, 0)], mode="edge")
         used = (
-            len(chunks) if active is None else largest_lane(jnp.where(active, jnp.arange(size) // chunk + 1, 0).max())
+            len(x) // chunk if mask is None else largest_lane(jnp.where(mask, jnp.arange(size) // chunk + 1, 0).max())
         )
-        blank = jnp.tile(scores.INVALID, (len(chunks), chunk, 1))
-        told = lax.fori_loop(
-            0, used, lambda index, told: told.at[index].set(self._scores(chunks[index], key, index * chunk)), blank
-        )
-        return told.reshape(-1, 5)[:size]
 
-    def _scores(self, rows: Array, key: Any, first_row: Any) -> Array:
+        def add_chunk(index: Array, told: Outcomes) -> Outcomes:
+            own = self._spread(rows_of(x, index * chunk, chunk), key, index * chunk)
+            return jax.tree.map(lambda every, part: with_rows(every, index * chunk, part), told, own)
+
+        return lax.fori_loop(0, used, add_chunk, Outcomes.invalid(len(x)))[:size]
+
+    def _spread(self, rows: Array, key: Array | None, first_row: Array | int) -> Outcomes:
         padded = jnp.pad(rows, [(0, 0 if self.mesh is None else -len(rows) % self.mesh.size), (0, 0)], mode="edge")
         places = first_row + jnp.arange(len(padded))
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places) if self.noisy else None
-        return devices.spread(self.mesh, Objective._scores_here, self, padded, keys)[: len(rows)]
+        return devices.spread(self.mesh, Objective._on_one_device, self, padded, keys)[: len(rows)]
 
-    def _scores_here(self, rows: Array, keys: Array | None) -> Array:
+    def _on_one_device(self, rows: Array, keys: Array | None) -> Outcomes:
         def each(fun: Any, keys: Array | None) -> Array:
             if self.rows is None:
                 return jax.vmap(fun)(*([] if keys is None else [keys]), rows)
@@ -74,7 +79,7 @@ class Objective:
             return values.ravel()[: len(rows)]
 
         violation = None if self.violation is None else each(self.violation, None)
-        return scores.oriented(scores.encode(each(self.fun, keys), violation), self.sense)
+        return Outcomes.of(each(self.fun, keys), violation).oriented(self.sense)
 
     @property
     def workspace(self) -> int:
@@ -85,6 +90,10 @@ class Objective:
     def dtype(self) -> Any:
         """Of the best value, which is a mean if the function is noisy."""
         return jnp.result_type(float) if self.noisy or self.fun is None else self.fun.dtype
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.INTEGER if self.dtype.kind in "iu" else Kind.DOUBLE
 
 
 def total_violation(fun: Any, violation: Callable[..., Any] | None) -> Callable[..., Any] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbsa.core.space import Space
+from jbsa.space.space import Space
 
 
 class _Watched(np.ndarray):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbsa.core import checks
-from jbsa.core.noise import scramble
+from jbsa.core.hash_rng import scramble
 
 
 class Hyperedges(NamedTuple):

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbsa.core.platform import is_wide
+from jbsa.core.platform import on_accelerator
 from jbsa.hypergraph import bits
 from jbsa.hypergraph.edges import Hyperedges
 
@@ -20,7 +20,7 @@ def match(edges: Hyperedges, population: Array) -> Array:
     """
     if edges.values.dtype != bool:
         return ((population.T[edges.variables] == edges.values[..., None]) | (edges.variables < 0)[..., None]).all(1)
-    if is_wide():
+    if on_accelerator():
         return _matches_by_matmul(edges, population)
     return bits.unpack(_packed_matches(edges, population).T, len(population)).T
 
@@ -32,7 +32,7 @@ def likelihood(edges: Hyperedges, population: Array) -> Array:
     >>> likelihood(Hyperedges(jnp.array([[0]]), jnp.array([[True]])), jnp.array([[1, 1], [1, 0]], bool)).tolist()
     [2]
     """
-    if is_wide() or edges.values.dtype != bool:
+    if on_accelerator() or edges.values.dtype != bool:
         return match(edges, population).sum(1, dtype=jnp.int32)
     return bits.count_ones(_packed_matches(edges, population)).sum(1, dtype=jnp.int32)
 

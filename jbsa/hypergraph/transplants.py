@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbsa.core.noise import Noise
+from jbsa.core.hash_rng import HashRng
 from jbsa.hypergraph import bits
 from jbsa.hypergraph.bits import WORD
 
@@ -32,7 +32,7 @@ def no_evidence(n: int) -> Evidence:
 
 
 def propose(
-    noise: Noise, evidence: Evidence, population: Array, words: Any, parents: Array, exploration: Array | float
+    rng: HashRng, evidence: Evidence, population: Array, words: Any, parents: Array, exploration: Array | float
 ) -> tuple[Array, Evidence]:
     """Each parent, with its donor's values on a hyperedge.
 
@@ -41,15 +41,15 @@ def propose(
     alive, n = jnp.arange(len(population))[:, None] < words, parents.shape[1]
     ones = jnp.where(alive[:, None], bits.count_ones(population), 0).sum(0, dtype=jnp.int32)
     roots = _choose_roots(
-        noise, evidence, parents.astype(jnp.int32) % 2 == 1, ((ones > 0) & (ones < WORD * words)).any(0), exploration
+        rng, evidence, parents.astype(jnp.int32) % 2 == 1, ((ones > 0) & (ones < WORD * words)).any(0), exploration
     )
     holders = jnp.where(alive, _differing(population[:, :, roots], parents[jnp.arange(WORD), roots]), 0)
-    donors = _choose_donors(noise, population, holders, parents.dtype)
+    donors = _choose_donors(rng, population, holders, parents.dtype)
     is_root = roots[:, None] == jnp.arange(n, dtype=jnp.int32)
     if parents.dtype != bool:  # of the other values, only the donor's counts
         holders = jnp.where(alive, ~_differing(population[:, :, roots], donors[jnp.arange(WORD), roots]), 0)
     linkage = jnp.where((donors != parents) & ~is_root, _linkage(population, words, ones[0], holders, donors), 0)
-    levels = noise.choice(_win_rate(evidence.level_wins, evidence.level_tries, exploration), WORD)
+    levels = rng.choice(_win_rate(evidence.level_wins, evidence.level_tries, exploration), WORD)
     least = jnp.asarray(_LEVELS)[levels] * linkage.max(1)
     taken = (linkage > 0) & (linkage >= least[:, None]) | is_root
     children = parents ^ taken if parents.dtype == bool else jnp.where(taken, donors, parents)
@@ -68,11 +68,11 @@ def _win_rate(wins: Array, tries: Array, exploration: Array | float) -> Array:
     return (wins.astype(jnp.float32) + prior) / (tries.astype(jnp.float32) + (prior + prior))
 
 
-def _choose_roots(noise: Noise, evidence: Evidence, parents: Array, varied: Array, exploration: Array | float) -> Array:
+def _choose_roots(rng: HashRng, evidence: Evidence, parents: Array, varied: Array, exploration: Array | float) -> Array:
     """For each parent, a variable whose other value has been winning and which somebody holds."""
     rate = _win_rate(evidence.node_wins, evidence.node_tries, exploration) * jnp.where(varied, 1, np.float32(1e-6))
     # Dividing by a uniform draw picks nearly in proportion to the rate, without a logarithm.
-    return _argmax(jnp.where(parents, rate[0], rate[1]) / noise.uniform(*parents.shape))
+    return _argmax(jnp.where(parents, rate[0], rate[1]) / rng.uniform(*parents.shape))
 
 
 def _argmax(positive: Array) -> Array:
@@ -84,10 +84,10 @@ def _argmax(positive: Array) -> Array:
     return tagged.max(1) & low
 
 
-def _choose_donors(noise: Noise, population: Array, holders: Array, dtype: np.dtype) -> Array:
+def _choose_donors(rng: HashRng, population: Array, holders: Array, dtype: np.dtype) -> Array:
     """For each column of `holders`, one of the individuals in it."""
-    word = _argmax(bits.count_ones(holders.T).astype(jnp.float32) / noise.uniform(WORD, len(holders)))
-    held, turn = holders[word, jnp.arange(WORD)], noise.bits(WORD) % WORD
+    word = _argmax(bits.count_ones(holders.T).astype(jnp.float32) / rng.uniform(WORD, len(holders)))
+    held, turn = holders[word, jnp.arange(WORD)], rng.bits(WORD) % WORD
     place = (WORD - 1 - lax.clz((held >> turn) | (held << (WORD - turn))) + turn) % WORD
     planes = (population[word] >> place[:, None, None]) & 1
     return bits.any_plane(planes << jnp.arange(planes.shape[1], dtype=jnp.uint32)[:, None]).astype(dtype)

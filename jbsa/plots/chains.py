@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jbsa.api.sampling.samples import Samples
 from jbsa.plots.axes import axes, labels, name_ticks
-from jbsa.sampling.samples import Samples
 
 
 def traces(samples: Samples, *, ax: Any = None, max_chains: int = 8) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jbsa.api.result import Result
+from jbsa.drivers.result import Result
 from jbsa.plots.axes import add_legend, axes
 
 

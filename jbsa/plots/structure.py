@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jbsa.learning.surrogate import Hypergraph
+from jbsa.models.hypergraph import Hypergraph
 from jbsa.plots.axes import axes, labels, name_ticks
 
 _MOST_NAMES = 120

@@ -13,10 +13,10 @@ from jax import Array
 from jbsa.core.checks import is_traced
 from jbsa.core.platform import under_trace
 from jbsa.core.pytrees import lenient, pytree, static
-from jbsa.core.space import Space
-from jbsa.engine.target import Target
+from jbsa.mcmc.target import Target
 from jbsa.problems.exact import NeedsX64
 from jbsa.problems.precision import X64, available
+from jbsa.space.space import Space
 
 SENSES = ("max", "min")
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from jax import Array
 
 from jbsa.core.checks import num_variables, whole
 from jbsa.core.pytrees import pytree, static
-from jbsa.core.space import Space
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import pick
 from jbsa.problems.quadratic import Quadratic, ising
 from jbsa.problems.tables import HyperedgeSum, from_tables
+from jbsa.space.space import Space
 
 MAX_NK_ENTRIES = 2**27
 

@@ -9,9 +9,9 @@ from jax import Array
 
 from jbsa.core.checks import is_traced, num_variables
 from jbsa.core.pytrees import pytree, static
-from jbsa.engine.clauses import clause_target
-from jbsa.engine.layout import Layout, lay_out
-from jbsa.engine.target import Target, narrowest
+from jbsa.mcmc.target import Target, narrowest
+from jbsa.mcmc.targets.clauses import clause_target
+from jbsa.mcmc.targets.layout import Layout, lay_out
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import as_array, as_indices, as_weights, pick, total
 from jbsa.problems.precision import available, precision_of, whole_loss_type

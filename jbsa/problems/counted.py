@@ -6,16 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbsa.core import cardinality
 from jbsa.core.checks import is_traced
-from jbsa.core.noise import scramble
+from jbsa.core.hash_rng import scramble
 from jbsa.core.pytrees import pytree, static
-from jbsa.engine.exchanges import type_of_both
-from jbsa.engine.selection import Selection
-from jbsa.engine.swaps import PARTNERS, SwapLayout, swap_layout, swap_target
-from jbsa.engine.target import Target
+from jbsa.mcmc.target import Target
+from jbsa.mcmc.targets.exchanges import type_of_both
+from jbsa.mcmc.targets.selection import Selection
+from jbsa.mcmc.targets.swaps import PARTNERS, SwapLayout, swap_layout, swap_target
 from jbsa.problems.base import Problem, Restated
 from jbsa.problems.dense import DenseQuadratic
+from jbsa.space import cardinality
 
 _MOST_INCIDENCES = 2**21  # each is laid out once for every partner
 

@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from jbsa.core.checks import is_traced
 from jbsa.core.pytrees import pytree
-from jbsa.engine.dense import Dense, padded_size
-from jbsa.engine.target import Target, narrowest
+from jbsa.mcmc.target import Target, narrowest
+from jbsa.mcmc.targets.matrix import Dense, padded_size
 from jbsa.problems.exact import as_weights, reach, total
 from jbsa.problems.precision import Precision, available, precision_of, sample_of, whole_loss_type
 from jbsa.problems.sparse import FORMS, Quadratic, shared_fields

@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jbsa.core.jax_compat import is_tracer
 from jax import Array, lax
 
 from jbsa.core.checks import is_traced
 from jbsa.core.indexing import gather
-from jbsa.core.platform import is_wide
+from jbsa.core.platform import on_accelerator
 
 MAX_INTEGER = 2**62
 _FUSED, _BAND = 4, 64
@@ -23,7 +25,7 @@ class NeedsX64(ValueError):
 
 def as_array(name: str, values: Any) -> np.ndarray:
     """`np.asarray`, with errors that name the argument."""
-    if isinstance(values, jax.core.Tracer):
+    if is_tracer(values):
         raise TypeError(f"{name} fixes the shape of the problem, so it cannot be traced")
     try:
         return np.asarray(values)
@@ -108,7 +110,7 @@ def total_by_bands(term: Callable[..., Array], x: Array, weights: Array, *variab
     """
     count, points = len(weights), x.reshape(-1, x.shape[-1])
     # One point is most likely under vmap, where whole numbers, whose order is free, are quicker all at once.
-    if is_wide() or not count or (x.ndim == 1 and weights.dtype.kind == "i"):
+    if on_accelerator() or not count or (x.ndim == 1 and weights.dtype.kind == "i"):
         return total(term(*(pick(x, column) for column in variables), weights))
     bits, width = lax.optimization_barrier(points.T.astype(jnp.int8)), min(-(-count // _FUSED), _BAND)
     bands = [jnp.pad(part, (0, -count % (_FUSED * width))).reshape(-1, _FUSED, width) for part in (weights, *variables)]

@@ -10,11 +10,10 @@ import numpy as np
 from jax import Array
 
 from jbsa.core.pytrees import pytree, static
-from jbsa.core.space import Space
-from jbsa.engine.assignment import Assignment
-from jbsa.engine.selection import Selection
-from jbsa.engine.target import Target
-from jbsa.engine.views import OneHot
+from jbsa.mcmc.target import Target
+from jbsa.mcmc.targets.assignment import Assignment
+from jbsa.mcmc.targets.selection import Selection
+from jbsa.mcmc.targets.views import OneHot
 from jbsa.problems.base import Problem, Restated
 from jbsa.problems.counted import CountedDense
 from jbsa.problems.dense import DenseQuadratic
@@ -22,6 +21,7 @@ from jbsa.problems.exact import as_weights
 from jbsa.problems.precision import available, precision_of
 from jbsa.problems.sparse import FORMS, Quadratic
 from jbsa.problems.tables import from_tables
+from jbsa.space.space import Space
 
 _MOST_VARIABLES = 4096
 _LEVELS = (0.999, 0.7, 0.49, 0.2)  # shares of the largest coupling, from which on a coupling is taken for a penalty

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jbsa.core.checks import is_traced
-from jbsa.engine.target import narrowest
+from jbsa.mcmc.target import narrowest
 from jbsa.problems.exact import reach
 
 _SAMPLE = 4096

@@ -8,8 +8,8 @@ from jax import Array
 
 from jbsa.core.checks import whole
 from jbsa.core.pytrees import pytree
-from jbsa.engine.target import Target
-from jbsa.engine.views import Relabelled
+from jbsa.mcmc.target import Target
+from jbsa.mcmc.targets.views import Relabelled
 from jbsa.problems.base import Problem, checked
 from jbsa.problems.exact import pick
 

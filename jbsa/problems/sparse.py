@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from jbsa.core.checks import is_traced
-from jbsa.core.platform import is_wide
+from jbsa.core.platform import on_accelerator
 from jbsa.core.pytrees import pytree, static
-from jbsa.engine.layout import TILE_DEPTH, Layout
-from jbsa.engine.pairs import pair_incidences, pair_layout, pair_target
-from jbsa.engine.target import Target
+from jbsa.mcmc.target import Target
+from jbsa.mcmc.targets.layout import TILE_DEPTH, Layout
+from jbsa.mcmc.targets.pairs import pair_incidences, pair_layout, pair_target
 from jbsa.problems.base import Problem
 from jbsa.problems.exact import total_by_bands
 from jbsa.problems.precision import X64, Precision, available, resolution, whole_loss_type
@@ -115,7 +115,7 @@ class SparseQuadratic(Quadratic):
         tile_type = dtype if dtype.kind == "f" else self.tile_type
         couplings, linear = self.couplings, self.linear
         step: Any = 1.0
-        if rough and self.rounds_well and not is_wide():
+        if rough and self.rounds_well and not on_accelerator():
             step = (abs(linear) + self._by_site(abs(couplings))).max() / _ROUGH_RANGE
             couplings, linear = (jnp.round(part / step) for part in (couplings, linear))
             dtype = tile_type = np.dtype(np.int16)

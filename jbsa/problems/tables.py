@@ -11,13 +11,13 @@ from jax import Array
 
 from jbsa.core.checks import is_traced, one_of
 from jbsa.core.pytrees import pytree, static
-from jbsa.core.space import Space
-from jbsa.engine.categories import CategoryLayout, category_layout, category_target, strides_of
-from jbsa.engine.tables import TableLayout, table_layout, table_target
-from jbsa.engine.target import Target
+from jbsa.mcmc.target import Target
+from jbsa.mcmc.targets.categories import CategoryLayout, category_layout, category_target, strides_of
+from jbsa.mcmc.targets.tables import TableLayout, table_layout, table_target
 from jbsa.problems.base import SENSES, Problem
 from jbsa.problems.exact import as_indices, as_weights, pick, total
 from jbsa.problems.precision import available, precision_of, whole_loss_type
+from jbsa.space.space import Space
 
 _MOST_MOVES = 2**26  # the variables times the values of the largest
 

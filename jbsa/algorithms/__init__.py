@@ -1,1 +1,0 @@
-"""Optimisers as pytrees with pure `init`, `ask` and `tell` methods."""

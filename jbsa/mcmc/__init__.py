@@ -1,0 +1,1 @@
+"""Markov chains: kernels, proposals, sweeps and diagnostics."""

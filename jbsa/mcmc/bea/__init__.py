@@ -1,0 +1,1 @@
+"""The second paper's Bayesian evolutionary algorithms that keep a population."""

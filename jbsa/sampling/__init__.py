@@ -1,1 +1,0 @@
-"""`jbsa.sample`: the one-call layer for drawing bit strings, with its diagnostics."""

@@ -1,0 +1,127 @@
+"""Expected improvement under the Gaussian process: its formula, its maximisation, and the choice of a batch."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jbsa.core.hash_rng import HashRng
+from jbsa.core.indexing import entry, with_rows
+from jbsa.core.linalg import dot
+from jbsa.core.pytrees import concatenate, take
+from jbsa.core.types import Count, Key, Mask, Rows, Scalar
+from jbsa.models import gp
+from jbsa.models.gp import INFEASIBILITY, VALUE, Posterior, Window
+from jbsa.search.sources.mutation import changed, highest
+from jbsa.search.sources.source import ROUND, Offer
+from jbsa.space.domain import Domain
+
+_PARENTS, _CHILDREN, _GENERATIONS = 16, 12, 6
+_FINALISTS = 256
+GREED = [0, 2, 8, 32]
+MARG = [1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 6, 12]
+
+
+class Candidates(NamedTuple):
+    """Rows, and their `log_expected_improvement`."""
+
+    rows: Rows
+    scores: Float[Array, " rows"]
+
+
+def log_expected_improvement(
+    posterior: Posterior, mean: Float[Array, "rows 2"], variance: Float[Array, " rows"], incumbent: Scalar
+) -> Float[Array, " rows"]:
+    """log E[max(f - incumbent, 0)], plus the log of the chance that the row is valid and feasible."""
+    root = jnp.sqrt(jnp.maximum(variance, 1e-6))
+    deviation = root * jnp.sqrt(posterior.amplitude[VALUE])
+    z = (mean[:, VALUE] - incumbent) / deviation
+    # Values often soar past a constraint, and would outweigh the small chance that it holds there.
+    z = jnp.where(mean[:, INFEASIBILITY] > 0, jnp.minimum(z, -1), z)
+    log_density = -z * z / 2 - 0.919
+    near = jnp.log(jnp.maximum(z * lax.erfc(-z / 2**0.5) / 2 + jnp.exp(log_density), 1e-30))
+    improvement = jnp.log(deviation) + jnp.where(z > -4, near, log_density - jnp.log(z * z + 3))
+
+    risk = jnp.minimum(mean[:, INFEASIBILITY] / (root * jnp.sqrt(posterior.amplitude[INFEASIBILITY])), 1e6)
+    log_feasible = jax.nn.log_sigmoid(-1.6 * risk) - jnp.maximum(risk, 0) ** 2 / 2  # close to log Φ(-risk)
+    return jnp.fmax(improvement + log_feasible, -1e30)
+
+
+def score(posterior: Posterior, domain: Domain, rows: Rows) -> Float[Array, " rows"]:
+    prediction = gp.predict(posterior, domain, rows)
+    return log_expected_improvement(posterior, prediction.mean, prediction.variance, posterior.incumbent)
+
+
+def maximise(key: Key, posterior: Posterior, domain: Domain, window: Window) -> Candidates:
+    """Every row that a short evolution tries. It starts from the best rows of the window, and from uniform rows.
+
+    Some children are mutated blindly. Others follow the slope of the posterior mean, which matters when there are
+    too many single changes to try.
+    """
+    count = _PARENTS * _CHILDREN
+    greed = np.resize(np.array(GREED, np.float32), (count, 1))
+    margin = np.log(np.repeat(np.array(MARG, np.float32), _PARENTS))[:, None]
+    parent = (np.arange(count) + np.arange(count) // _PARENTS) % _PARENTS
+
+    def generation(parents: Candidates, index: Count) -> tuple[Candidates, Candidates]:
+        rng = HashRng(key, index)
+        rows = parents.rows[parent]
+        others = domain.mutate(rng, rows)
+        slopes = gp.slopes(posterior, domain, parents.rows)[parent]
+        gains = domain.by_column(slopes * (domain.features(others) - domain.features(rows)))
+        appeal = greed * gains / (abs(gains).max(1, keepdims=True) + 1e-20) + rng.gumbel(*rows.shape)
+        rows = changed(domain, rows, others, appeal, highest(domain, appeal) - margin)
+        is_uniform = (index == 0) & (np.arange(count) >= count // 2)[:, None]
+        rows = jnp.where(is_uniform, domain.sample(rng, count), rows)
+        children = Candidates(rows, score(posterior, domain, rows))
+
+        everyone = concatenate(parents, children)
+        is_repeat = jnp.tril(everyone.scores[:, None] == everyone.scores, -1).any(1)
+        return take(everyone, lax.top_k(jnp.where(is_repeat, -jnp.inf, everyone.scores), _PARENTS)[1]), children
+
+    leaders = window.rows[lax.top_k(jnp.where(window.may_be_best, window.y, -jnp.inf), _PARENTS)[1]]
+    start = Candidates(leaders, jnp.full(_PARENTS, -jnp.inf, jnp.float32))
+    tried = lax.scan(generation, start, jnp.arange(_GENERATIONS, dtype=jnp.int32))[1]
+    return Candidates(tried.rows.reshape(-1, domain.width), tried.scores.ravel())
+
+
+class _Picks(NamedTuple):
+    """A batch in the making.
+
+    Attributes:
+        turn: At which each finalist was picked; `ROUND` if it has not been.
+        factors: The rows of the Cholesky factor of the finalists' covariance, one for each pick.
+    """
+
+    turn: Int[Array, " finalists"]
+    variance: Float[Array, " finalists"]
+    factors: Float[Array, "picks finalists"]
+
+
+def pick(posterior: Posterior, domain: Domain, candidates: Candidates, mask: Mask) -> Offer:
+    """`ROUND` of the masked candidates, one by one. Each pick counts as observed at its mean, so a batch is varied."""
+    scores, finalists = lax.top_k(jnp.where(mask, candidates.scores, -jnp.inf), _FINALISTS)
+    rows = candidates.rows[finalists]
+    prediction = gp.predict(posterior, domain, rows)
+    z = prediction.z
+    covariance = gp.kernel(posterior.hyperparameters, z, z) - dot(prediction.explained, prediction.explained.T)
+    noise = posterior.hyperparameters.noise + 1e-3
+    feasible_means = jnp.where(prediction.mean[:, INFEASIBILITY] <= 0, prediction.mean[:, VALUE], -jnp.inf)
+
+    def step(turn: Count, picks: _Picks) -> _Picks:
+        is_left = (scores > -jnp.inf) & (picks.turn == ROUND)
+        incumbent = jnp.where(picks.turn < ROUND, feasible_means, -jnp.inf).max(initial=posterior.incumbent)
+        now = log_expected_improvement(posterior, prediction.mean, picks.variance, incumbent)
+        chosen = jnp.where(is_left, now, -jnp.inf).argmax()
+        factor = entry(covariance, chosen) - (entry(picks.factors.T, chosen)[:, None] * picks.factors).sum(0)
+        factor *= lax.rsqrt(jnp.maximum(entry(picks.variance, chosen), 0) + noise)
+        turns = jnp.where(is_left & (jnp.arange(_FINALISTS) == chosen), turn, picks.turn)
+        return _Picks(turns, picks.variance - factor**2, with_rows(picks.factors, turn, factor[None]))
+
+    unpicked = jnp.full(_FINALISTS, ROUND, jnp.int32)
+    start = _Picks(unpicked, prediction.variance, jnp.zeros((ROUND, _FINALISTS), jnp.float32))
+    is_picked = lax.fori_loop(np.int32(0), np.int32(ROUND), step, start).turn == jnp.arange(ROUND)[:, None]
+    return Offer(rows[is_picked.argmax(1)], is_picked.any(1))

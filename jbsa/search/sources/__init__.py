@@ -1,0 +1,1 @@
+"""Sources of rows for the default method. None of them knows of another."""

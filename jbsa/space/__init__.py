@@ -1,0 +1,1 @@
+"""Search spaces: the labels that users see, and the blocks of integer codes that compiled code sees."""
