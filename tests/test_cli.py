@@ -70,3 +70,14 @@ def test_a_published_graph_is_sampled_by_sweeps_that_mix(data, capsys):
     printed = capsys.readouterr().out
     assert "method sweeps" in printed
     assert printed.splitlines()[-1].startswith("The chains agree")
+
+
+def test_a_shuffled_benchmark_hides_its_optimum_and_a_file_cannot_be_shuffled(tmp_path, capsys):
+    assert main(["solve", "trap5:30", "--method", "mixing", "--shuffle", "--seed", "4", "--json"]) == 0
+    x = [bit == "1" for bit in json.loads(capsys.readouterr().out)["x"]]
+    assert not all(x)
+    assert jbsa.problems.shuffled(jbsa.problems.trap(30), 4)(x) == 30
+
+    (tmp_path / "a.cnf").write_text("p cnf 1 1\n1 0\n")
+    assert main(["solve", str(tmp_path / "a.cnf"), "--shuffle"]) != 0
+    assert "--shuffle is for a built-in benchmark" in capsys.readouterr().err

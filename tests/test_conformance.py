@@ -79,8 +79,8 @@ def test_every_dtype_of_fitness_traces_and_is_kept(name, x64):
 
 def test_x64_keeps_values_that_float32_cannot_tell_apart(name):
     with jax.enable_x64(True):
-        result = jbsa.maximize(lambda x: 2**55 + x.sum(), N, method=CASES[name][0](N), max_evaluations=200)
-        assert result.fun - 2**55 == result.x.sum() >= N - 4
+        result = jbsa.maximize(lambda x: 2**55 + x.sum(), N, method=CASES[name][0](N), max_evaluations=1000)
+        assert result.fun - 2**55 == result.x.sum() == result.log.x.sum(1).max() >= N - 2
 
 
 def test_the_wide_forms_lower_for_cuda_and_tpu_with_no_call_to_the_host(name):

@@ -21,7 +21,7 @@ def calls_the_host(lowered):
 
 
 def test_a_network_is_trained_and_pruned_under_one_jit(briefly):
-    x = jax.random.normal(KEYS[0], (64, 10))
+    x = jax.random.normal(KEYS[0], (256, 24))
     y, adam, traces = x[:, 2] - 2 * jnp.tanh(x[:, 7]), optax.adam(0.05), []
 
     def loss(mask, layers):
@@ -36,19 +36,31 @@ def test_a_network_is_trained_and_pruned_under_one_jit(briefly):
                 return (optax.apply_updates(carry[0], change), moments), None
 
             carry = jax.lax.scan(step, carry, length=60)[0]
-            return carry, jbsa.minimize(loss, 10, args=(carry[0],), seed=key, num_ones=2, max_evaluations=36)
+            return carry, jbsa.minimize(loss, 24, args=(carry[0],), seed=key, num_ones=2, max_evaluations=60)
 
-        layers = 0.3 * jax.random.normal(key, (10, 8)), jnp.zeros(8)
+        layers = 0.3 * jax.random.normal(key, (24, 8)), jnp.zeros(8)
         return jax.lax.scan(epoch, (layers, adam.init(layers)), jax.random.split(key, 2))[1]
 
     lowered = jax.jit(jax.vmap(train)).lower(KEYS)
     results = lowered.compile(briefly)(KEYS)
-    assert (len(traces), results.x.shape) == (1, (8, 2, 10))
+    assert (len(traces), results.x.shape) == (1, (8, 2, 24))
     assert not calls_the_host(lowered)
     assert calls_the_host(jax.jit(lambda x: jax.pure_callback(np.sin, x, x)).lower(x))
-    assert (results.x[:, -1] == np.isin(np.arange(10), [2, 7])).all()
+    # Blind search sees 60 of the 276 pairs, so it would be right in seven lanes once in 5,000 times.
+    assert (results.x[:, -1] == np.isin(np.arange(24), [2, 7])).all(1).sum() >= 7
     assert (results.reason == jbsa.Stop.BUDGET).all()
-    assert len(results.log[3][1]) == 36
+    assert len(results.log[3][1]) == 60
+
+
+def test_the_hyperedge_model_solves_traps_inside_a_trace():
+    def search(key, problem):
+        return jbsa.maximize(problem, 30, seed=key, target=30, max_evaluations=1000)
+
+    results = jax.jit(jax.vmap(search, (0, None)))(KEYS, jbsa.problems.shuffled(jbsa.problems.trap(30)))
+    assert results.success.sum() >= 7  # blind search succeeds once in a million times
+    assert np.median(results.nfev) <= 700
+    finders = [log.sources[log.values.argmax()] for log in results.log]
+    assert finders.count("Hyperedges") > len(KEYS) / 2
 
 
 @pytest.mark.usefixtures("quick_compile")

@@ -50,9 +50,22 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), (page.name, target)
 
 
+def imported_layers(source):
+    """In any spelling: `import jbsa.x`, `from jbsa import x` and `from jbsa.x import y`."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "a relative import"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    return {name.split(".")[1] for name in names if name.startswith("jbsa.")} - {"__version__"}
+
+
 def test_imports_run_one_way():
+    assert imported_layers("import jbsa.a, numpy\nfrom jbsa import b\nfrom jbsa.c.d import e") == {"a", "b", "c"}
     layers = LAYERS.split()
-    for path in (ROOT / "jbsa").glob("*/*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("jbsa."):
-                assert layers.index(node.module.split(".")[1]) <= layers.index(path.parent.name), path
+    for path in (ROOT / "jbsa").rglob("*.py"):
+        layer = path.relative_to(ROOT / "jbsa").parts[0].removesuffix(".py")
+        if not layer.startswith("__"):
+            assert imported_layers(path.read_text()) <= set(layers[: layers.index(layer) + 1]), path

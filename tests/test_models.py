@@ -133,7 +133,7 @@ def test_the_gaussian_process_agrees_with_numpy():
     @jax.jit
     def predict():
         window = gp.Window(DOMAIN.to_rows(x), y, 0 * y, told, ~told, told)
-        _, posterior = gp.fit(gp.init(DOMAIN), DOMAIN, window, False, 1, warp=False)
+        _, posterior = gp.fit(gp.init(DOMAIN), DOMAIN, window, False, passes=1, steps_a_pass=1, warp=False)
         return gp.predict(posterior, DOMAIN, DOMAIN.to_rows(new)), posterior.hyperparameters
 
     prediction, hyperparameters = predict()
@@ -146,7 +146,10 @@ def test_the_gaussian_process_agrees_with_numpy():
         ones = [np.sqrt(2 * 0.1 * weight) * (rows[..., :6] - 0.5).sum(-1) for rows in (a, b)]
         distance = (a != b) @ weights + (ranks[0] - ranks[1]) ** 2 / 2 + (ones[0] - ones[1]) ** 2 / 2
         products = ((a == b) - 1 / SPACE.sizes) @ weights + ranks[0] * ranks[1] + ones[0] * ones[1]
-        return 1 + np.exp(-distance) + hyperparameters.linear * products + hyperparameters.quadratic * products**2
+        polynomial = (
+            hyperparameters.constant + hyperparameters.linear * products + hyperparameters.quadratic * products**2
+        )
+        return np.exp(-distance) + polynomial
 
     covariance = kernel(x, x)
     noise = hyperparameters.noise + 5e-5 * covariance.diagonal()
@@ -192,5 +195,7 @@ def test_an_archive_knows_which_rows_are_new(count):
         return archive.are_new(hashes_of(DOMAIN.pack(EVERY_POINT[offered])), mask)
 
     seen = set(known)
-    expected = [bool(wanted and point not in seen and not seen.add(point)) for point, wanted in zip(offered, mask, strict=True)]
+    expected = [
+        bool(wanted and point not in seen and not seen.add(point)) for point, wanted in zip(offered, mask, strict=True)
+    ]
     assert are_new().tolist() == expected

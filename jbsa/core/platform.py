@@ -68,7 +68,9 @@ def forms(kind: str) -> Iterator[None]:
 def quick_compiling(platform: str, load: Load) -> dict[str, Any]:
     """The compiler's options."""
     wanted = _QUICK_ON_CPU[load] if platform == "cpu" else _QUICK_ON_GPU
-    return SMALL_KERNELS | {name: value for name, value in wanted.items() if jax_compat.has_compiler_option(name, value)}
+    return SMALL_KERNELS | {
+        name: value for name, value in wanted.items() if jax_compat.has_compiler_option(name, value)
+    }
 
 
 def compiler_options() -> dict[str, Any]:

@@ -50,7 +50,9 @@ class Traced:
         """The arrays and scalars that did not come as JAX arrays."""
         inputs = (var for equation in jax_compat.equations(self.code.jaxpr) for var in equation.invars)
         literals = [
-            var.val for var in inputs if isinstance(var, jax_compat.Literal) and not getattr(var.aval, "weak_type", True)
+            var.val
+            for var in inputs
+            if isinstance(var, jax_compat.Literal) and not getattr(var.aval, "weak_type", True)
         ]
         return [
             np.asarray(leaf) for leaf in [*self.arguments, *literals] if not isinstance(leaf, jax.Array | int | float)
@@ -103,7 +105,9 @@ def _parts(jaxpr: Any) -> Iterator[Hashable]:
     numbers: dict[Any, int] = {}
 
     def describe(var: Any) -> bytes:
-        value = _bytes(var.val) if isinstance(var, jax_compat.Literal) else b"%d" % numbers.setdefault(var, len(numbers))
+        value = (
+            _bytes(var.val) if isinstance(var, jax_compat.Literal) else b"%d" % numbers.setdefault(var, len(numbers))
+        )
         return repr(var.aval).encode() + value
 
     yield from map(describe, [*jaxpr.constvars, *jaxpr.invars])

@@ -103,6 +103,11 @@ class Log:
         return np.isin(_as_items(points), _as_items(self.points))
 
 
+def names_of(source: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    """The column `source` as text, given the names of the method's own sources."""
+    return np.array([*names, "replicate", "uniform", "given"], object)[source]
+
+
 def packed(x: AnyArray) -> AnyArray:
     """Rows of indices as a log keeps them: Booleans go eight to a byte."""
     if x.dtype != bool:

@@ -47,19 +47,26 @@ class Log:
         x: The rows: an array, or a list of rows of labels.
         values: Theirs, in the user's sign; NaN for a row that failed.
         violations: How far each breaks the constraints; zero if it is feasible, and NaN if it failed.
+        sources: The name of what proposed each, such as "GaussianProcess"; "given" if the method did not.
     """
 
     values: np.ndarray
     violations: np.ndarray
+    sources: np.ndarray
     _indices: np.ndarray = dataclasses.field(repr=False)
     _space: Space = dataclasses.field(repr=False)
 
     @classmethod
-    def of(cls, rows: logs.Log, space: Space, sense: str, is_integral: bool) -> "Log":
+    def of(cls, rows: logs.Log, algorithm: Algorithm, sense: str, is_integral: bool) -> "Log":
         is_valid = rows.outcomes.is_valid
         values = _values(rows.outcomes, is_integral, sense)
-        violations = np.where(is_valid, rows.outcomes.violation, np.nan).astype(float)
-        return cls(values if is_valid.all() else np.where(is_valid, values, np.nan), violations, rows.x(space), space)
+        return cls(
+            values=values if is_valid.all() else np.where(is_valid, values, np.nan),
+            violations=np.where(is_valid, rows.outcomes.violation, np.nan).astype(float),
+            sources=logs.names_of(rows.source, algorithm.source_names),
+            _indices=rows.x(algorithm.variables),
+            _space=algorithm.variables,
+        )
 
     @functools.cached_property
     def x(self) -> Any:
@@ -185,7 +192,7 @@ class Result:
 
         def log_of(run: Run | TracedRun, state: State) -> Log:
             is_integral = not run.is_fractional if isinstance(run, Run) else self.fun.dtype.kind in "iu"
-            return Log.of(run.log, run.algorithm.variables, self.sense, is_integral)
+            return Log.of(run.log, run.algorithm, self.sense, is_integral)
 
         return self._each(log_of)
 

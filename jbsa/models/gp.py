@@ -1,6 +1,6 @@
 """A Gaussian process on the features of a domain: every hyperedge at once, with its weight integrated out.
 
-    k(x, y) = 1 + exp(-|z(x) - z(y)|² / 2) + a z(x)·z(y) + b (z(x)·z(y))²
+    k(x, y) = exp(-|z(x) - z(y)|² / 2) + c + a z(x)·z(y) + b (z(x)·z(y))²
 
 where z holds the features, each scaled by the root of its weight. The model has two outputs with this one kernel: the
 value, and how far a row is from being feasible. Its cost is cubic in the rows, so it is given a window of them.
@@ -24,22 +24,20 @@ from jbsa.space.domain import Domain
 VALUE, INFEASIBILITY = range(2)  # the outputs
 _ADAM = optax.adam(0.15, b1=0.6, b2=0.9)
 _JITTER = 5e-5
-# In deviations, where a tail turns logarithmic. The best rows lie in the high one, so it is tamed only gently.
-_LOW_TAILS = np.array([[2], [0.3]], np.float32)
-_HIGH_TAILS = np.array([[1], [0.3]], np.float32)
+_STEPS = 3  # of Adam, in one pass
+_TAILS = np.array([[2], [0.3]], np.float32)  # how far below the best, in deviations, a warp turns logarithmic
 _PLAIN_LOG_ODDS = 2  # the prior odds of leaving the values as they are
 
 
-CONST=0
-RAW=False
-SHAPE=jnp.exp
 class LogNormal(NamedTuple):
     median: float
     log_spread: float
 
 
 _DISTANCE = LogNormal(2, 1.5)  # the exponent of the kernel between two rows that differ in every variable
-_LINEAR = LogNormal(0.3, 2)  # a
+# With c small, the mean far from the data is the mean of the values. A large c would make it that of the poorest region.
+_CONSTANT = LogNormal(0.03, 3)  # c
+_LINEAR = LogNormal(1, 2)  # a
 _QUADRATIC = LogNormal(0.03, 2)  # b
 _NOISE = LogNormal(1e-3, 3)
 _NOISY = 100  # times the noise, if the user says that there is some
@@ -49,6 +47,7 @@ class Hyperparameters(NamedTuple):
     """Variances are relative to that of the kernel's exponential part."""
 
     scales: Float[Array, " features"]
+    constant: Scalar
     linear: Scalar
     quadratic: Scalar
     noise: Scalar
@@ -121,16 +120,17 @@ def init(domain: Domain) -> GPState:
 
 
 def _log_spreads(domain: Domain) -> np.ndarray:
-    shared = [prior.log_spread for prior in (_DISTANCE, _LINEAR, _QUADRATIC, _NOISE)]
+    shared = [prior.log_spread for prior in (_DISTANCE, _CONSTANT, _LINEAR, _QUADRATIC, _NOISE)]
     return np.concatenate([shared, domain.weights.log_spread]).astype(np.float32)
 
 
 def hyperparameters_of(logs: Float[Array, " hyperparameters"], domain: Domain, noisy: bool) -> Hyperparameters:
     factors = jnp.exp(logs)
-    distance, linear, quadratic, noise = factors[:4]
-    weights = factors[4:] * domain.weights.median * distance * _DISTANCE.median / domain.num_free
+    distance, constant, linear, quadratic, noise = factors[:5]
+    weights = factors[5:] * domain.weights.median * distance * _DISTANCE.median / domain.num_free
     return Hyperparameters(
         scales=jnp.sqrt(weights)[domain.weights.of_coordinate],
+        constant=constant * _CONSTANT.median,
         linear=linear * _LINEAR.median,
         quadratic=quadratic * _QUADRATIC.median,
         noise=noise * _NOISE.median * (_NOISY if noisy else 1),
@@ -141,18 +141,31 @@ def kernel(hyperparameters: Hyperparameters, a: FeatureRows, b: FeatureRows) -> 
     """Between two sets of scaled features."""
     products = dot(a, b.T)
     exponent = products - (a * a).sum(1, keepdims=True) / 2 - (b * b).sum(1) / 2
-    return CONST + SHAPE(exponent) + products * (hyperparameters.linear + hyperparameters.quadratic * products)
+    return (
+        hyperparameters.constant
+        + jnp.exp(exponent)
+        + products * (hyperparameters.linear + hyperparameters.quadratic * products)
+    )
 
 
 def _prior_variance(hyperparameters: Hyperparameters, z: FeatureRows) -> Float[Array, " rows"]:
     norms = (z * z).sum(1)
-    return 1 + CONST + norms * (hyperparameters.linear + hyperparameters.quadratic * norms)
+    return 1 + hyperparameters.constant + norms * (hyperparameters.linear + hyperparameters.quadratic * norms)
 
 
 def fit(
-    state: GPState, domain: Domain, window: Window, noisy: bool, num_steps: Count | int, warp: bool = True
+    state: GPState,
+    domain: Domain,
+    window: Window,
+    noisy: bool,
+    passes: Count | int,
+    steps_a_pass: int = _STEPS,
+    warp: bool = True,
 ) -> tuple[GPState, Posterior]:
-    """Take Adam steps up the marginal likelihood, with the amplitudes profiled out. Also returns the last posterior."""
+    """Take Adam steps up the marginal likelihood, with the amplitudes profiled out. Also returns the last posterior.
+
+    The steps come in passes of a fixed length, since a GPU must ask the host whether a loop of unknown length goes on.
+    """
     coordinates = domain.coordinates(domain.features(window.rows))
     in_use = window.is_told | window.is_waiting
     count = jnp.maximum(window.is_told.sum(dtype=jnp.float32), 1)
@@ -177,7 +190,7 @@ def fit(
         chosen = jnp.stack([chosen_warp, len(log_priors)])
         white, amplitude = whitened[:, chosen], amplitudes[chosen]
 
-        # The gradient of minus the log likelihood by the covariance K is (K⁻¹ - alpha alpha' / amplitude) / 2 for each output.
+        # For each output, minus the log likelihood has the gradient (K⁻¹ - alpha alpha' / amplitude) / 2 by K.
         alpha = dot(whiten_told.T, white)
         is_used = amplitude > 1e-12
         misfit = dot(alpha * jnp.where(is_used, 1 / amplitude, 0), alpha.T)
@@ -191,18 +204,34 @@ def fit(
         return select(jnp.isfinite(amplitude.sum()), new, fallback)
 
     zeros = jnp.zeros((len(in_use), len(in_use)), jnp.float32)
-    start = _Fit(state, state.logs, zeros, zeros[:, :2], zeros[0, :2] + 1e-12, zeros[0], zeros[:, :2])
-    end = lax.fori_loop(0, num_steps, step, start)
+    by_output = zeros[:, :2]
+    start = _Fit(
+        state,
+        state.logs,
+        whiten=zeros,
+        white=by_output,
+        amplitude=by_output[0] + 1e-12,
+        fitted=zeros[0],
+        alpha=by_output,
+    )
+    end = lax.fori_loop(0, passes, lambda _, last: lax.fori_loop(0, steps_a_pass, step, last), start)
     hyperparameters = hyperparameters_of(end.logs, domain, noisy)
     means = end.fitted - hyperparameters.noise * end.alpha[:, VALUE]
-    means = means if noisy or not RAW else jnp.where(window.is_told, end.fitted, means)
-    incumbent = jnp.where(window.may_be_best | window.is_waiting, means, -jnp.inf).max()
+    # Without noise, what the model calls noise is roughness: it is part of the values that are to be beaten.
+    values = means if noisy else jnp.where(window.is_told, end.fitted, means)
+    incumbent = jnp.where(window.may_be_best | window.is_waiting, values, -jnp.inf).max()
     z = coordinates * hyperparameters.scales
     return end.state, Posterior(hyperparameters, z, end.whiten, end.white, end.amplitude, incumbent)
 
 
 class _Fit(NamedTuple):
-    """The state after a step, and the factorisation at the `logs` before it."""
+    """The state after a step, and the factorisation at the `logs` before it.
+
+    Attributes:
+        whiten, white, amplitude: As in `Posterior`.
+        fitted: The warped value of each told row, and the mean at each row that waits.
+        alpha: The outputs times the inverse covariance.
+    """
 
     state: GPState
     logs: Array
@@ -214,19 +243,17 @@ class _Fit(NamedTuple):
 
 
 def _warps(window: Window) -> tuple[Float[Array, "warps rows"], Float[Array, " warps"]]:
-    """A few rising functions of the values, each of which tames one tail or neither; and their log prior weights.
+    """The values as they are, and with their low tail tamed in a few degrees; and the log prior weight of each.
 
-    The weights include the Jacobians, so that the marginal likelihood can choose among the functions.
+    The weights include the Jacobians, so that the marginal likelihood can choose among the warps. The high tail is
+    never tamed: that would stretch the differences among poor rows, and flatten a rare peak.
     """
     y = window.y
     top = jnp.where(window.may_be_best, y, -jnp.inf).max(initial=y.min())
     below_top = jnp.maximum(top - y, 0)
     above_top = jnp.maximum(y - top, 0)
-    above_bottom = y - y.min()
-    low_tamed = above_top / _LOW_TAILS - jnp.log1p(below_top / _LOW_TAILS)
-    high_tamed = jnp.log1p(above_bottom / _HIGH_TAILS)
-    warps = jnp.concatenate([y[None], low_tamed, high_tamed])
-    slopes = jnp.concatenate([jnp.ones_like(y)[None], 1 / (_LOW_TAILS + below_top), 1 / (_HIGH_TAILS + above_bottom)])
+    warps = jnp.concatenate([y[None], above_top / _TAILS - jnp.log1p(below_top / _TAILS)])
+    slopes = jnp.concatenate([jnp.ones_like(y)[None], 1 / (_TAILS + below_top)])
     count = jnp.maximum(window.is_told.sum(dtype=jnp.float32), 1)
     means = jnp.where(window.is_told, warps, 0).sum(1, keepdims=True) / count
     log_jacobians = jnp.where(window.is_told, jnp.log(slopes), 0).sum(1)

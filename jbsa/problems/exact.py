@@ -4,15 +4,13 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-
-from jbsa.core.jax_compat import is_tracer
 from jax import Array, lax
 
 from jbsa.core.checks import is_traced
 from jbsa.core.indexing import gather
+from jbsa.core.jax_compat import is_tracer
 from jbsa.core.platform import on_accelerator
 
 MAX_INTEGER = 2**62

@@ -19,10 +19,13 @@ from jbsa.search.sources.mutation import changed, highest
 from jbsa.search.sources.source import ROUND, Offer
 from jbsa.space.domain import Domain
 
-_PARENTS, _CHILDREN, _GENERATIONS = 16, 12, 6
+_PARENTS = 16
+_MOST_GENERATIONS = 10  # and no more than the root of the number of columns
 _FINALISTS = 256
-GREED = [0, 2, 8, 32]
-MARG = [1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 6, 12]
+_LOG_ROOT_TWO_PI = 0.9189385
+_GREED = np.array([0, 2, 8, 32], np.float32)  # how strongly a child's changes follow the slopes; 0 is blind
+# One entry for each child of a parent: it changes every column whose odds are within this factor of the best column's.
+_REACH = np.array([1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 6, 12], np.float32)
 
 
 class Candidates(NamedTuple):
@@ -41,9 +44,10 @@ def log_expected_improvement(
     z = (mean[:, VALUE] - incumbent) / deviation
     # Values often soar past a constraint, and would outweigh the small chance that it holds there.
     z = jnp.where(mean[:, INFEASIBILITY] > 0, jnp.minimum(z, -1), z)
-    log_density = -z * z / 2 - 0.919
+    log_density = -z * z / 2 - _LOG_ROOT_TWO_PI
     near = jnp.log(jnp.maximum(z * lax.erfc(-z / 2**0.5) / 2 + jnp.exp(log_density), 1e-30))
-    improvement = jnp.log(deviation) + jnp.where(z > -4, near, log_density - jnp.log(z * z + 3))
+    far = log_density - jnp.log(z * z + 3)  # the asymptote, where float32 would cancel to nothing
+    improvement = jnp.log(deviation) + jnp.where(z > -4, near, far)
 
     risk = jnp.minimum(mean[:, INFEASIBILITY] / (root * jnp.sqrt(posterior.amplitude[INFEASIBILITY])), 1e6)
     log_feasible = jax.nn.log_sigmoid(-1.6 * risk) - jnp.maximum(risk, 0) ** 2 / 2  # close to log Φ(-risk)
@@ -55,15 +59,29 @@ def score(posterior: Posterior, domain: Domain, rows: Rows) -> Float[Array, " ro
     return log_expected_improvement(posterior, prediction.mean, prediction.variance, posterior.incumbent)
 
 
+def with_margin(key: Key, posterior: Posterior, domain: Domain, window: Window) -> Posterior:
+    """With the incumbent raised by a margin, which grows while the best row stays the same.
+
+        margin = u * min(stall / single changes, 1) * the prior deviation,  u ~ Uniform(0, 1)
+
+    Plain expected improvement spends its rows on tiny gains around a local optimum. A stall as long as the number of
+    single changes is the sign of one, and a margin then favours rows that might gain much.
+    """
+    best = jnp.where(window.may_be_best, window.y, -jnp.inf).argmax()
+    stall = (window.is_told & (jnp.arange(len(window.y)) > best)).sum(dtype=jnp.float32)
+    share = HashRng(key).uniform(1)[0] * jnp.minimum(stall / domain.num_changes, 1)
+    return posterior._replace(incumbent=posterior.incumbent + share * jnp.sqrt(posterior.amplitude[VALUE]))
+
+
 def maximise(key: Key, posterior: Posterior, domain: Domain, window: Window) -> Candidates:
     """Every row that a short evolution tries. It starts from the best rows of the window, and from uniform rows.
 
     Some children are mutated blindly. Others follow the slope of the posterior mean, which matters when there are
     too many single changes to try.
     """
-    count = _PARENTS * _CHILDREN
-    greed = np.resize(np.array(GREED, np.float32), (count, 1))
-    margin = np.log(np.repeat(np.array(MARG, np.float32), _PARENTS))[:, None]
+    count = _PARENTS * len(_REACH)
+    greed = np.resize(_GREED, (count, 1))
+    log_reach = np.log(np.repeat(_REACH, _PARENTS))[:, None]
     parent = (np.arange(count) + np.arange(count) // _PARENTS) % _PARENTS
 
     def generation(parents: Candidates, index: Count) -> tuple[Candidates, Candidates]:
@@ -73,7 +91,7 @@ def maximise(key: Key, posterior: Posterior, domain: Domain, window: Window) -> 
         slopes = gp.slopes(posterior, domain, parents.rows)[parent]
         gains = domain.by_column(slopes * (domain.features(others) - domain.features(rows)))
         appeal = greed * gains / (abs(gains).max(1, keepdims=True) + 1e-20) + rng.gumbel(*rows.shape)
-        rows = changed(domain, rows, others, appeal, highest(domain, appeal) - margin)
+        rows = changed(domain, rows, others, appeal, highest(domain, appeal) - log_reach)
         is_uniform = (index == 0) & (np.arange(count) >= count // 2)[:, None]
         rows = jnp.where(is_uniform, domain.sample(rng, count), rows)
         children = Candidates(rows, score(posterior, domain, rows))
@@ -84,7 +102,8 @@ def maximise(key: Key, posterior: Posterior, domain: Domain, window: Window) -> 
 
     leaders = window.rows[lax.top_k(jnp.where(window.may_be_best, window.y, -jnp.inf), _PARENTS)[1]]
     start = Candidates(leaders, jnp.full(_PARENTS, -jnp.inf, jnp.float32))
-    tried = lax.scan(generation, start, jnp.arange(_GENERATIONS, dtype=jnp.int32))[1]
+    num_generations = min(round(domain.width**0.5), _MOST_GENERATIONS)
+    _, tried = lax.scan(generation, start, jnp.arange(num_generations, dtype=jnp.int32))
     return Candidates(tried.rows.reshape(-1, domain.width), tried.scores.ravel())
 
 
@@ -101,8 +120,8 @@ class _Picks(NamedTuple):
     factors: Float[Array, "picks finalists"]
 
 
-def pick(posterior: Posterior, domain: Domain, candidates: Candidates, mask: Mask) -> Offer:
-    """`ROUND` of the masked candidates, one by one. Each pick counts as observed at its mean, so a batch is varied."""
+def pick(posterior: Posterior, domain: Domain, candidates: Candidates, mask: Mask, count: int) -> Offer:
+    """`count` of the masked candidates, one by one. Each pick counts as observed at its mean, so a batch is varied."""
     scores, finalists = lax.top_k(jnp.where(mask, candidates.scores, -jnp.inf), _FINALISTS)
     rows = candidates.rows[finalists]
     prediction = gp.predict(posterior, domain, rows)
@@ -122,6 +141,7 @@ def pick(posterior: Posterior, domain: Domain, candidates: Candidates, mask: Mas
         return _Picks(turns, picks.variance - factor**2, with_rows(picks.factors, turn, factor[None]))
 
     unpicked = jnp.full(_FINALISTS, ROUND, jnp.int32)
-    start = _Picks(unpicked, prediction.variance, jnp.zeros((ROUND, _FINALISTS), jnp.float32))
-    is_picked = lax.fori_loop(np.int32(0), np.int32(ROUND), step, start).turn == jnp.arange(ROUND)[:, None]
+    start = _Picks(unpicked, prediction.variance, jnp.zeros((count, _FINALISTS), jnp.float32))
+    end = lax.fori_loop(np.int32(0), np.int32(count), step, start)
+    is_picked = end.turn == jnp.arange(ROUND)[:, None]
     return Offer(rows[is_picked.argmax(1)], is_picked.any(1))

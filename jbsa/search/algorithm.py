@@ -142,6 +142,11 @@ class Algorithm:
         return self
 
     @property
+    def source_names(self) -> tuple[str, ...]:
+        """What the log calls the proposers of its rows."""
+        return (type(self).__name__,)
+
+    @property
     def default_patience(self) -> int:
         """The fewest evaluations without improvement after which a run with no limit gives up."""
         return 5000 * self.n

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import ClassVar, NamedTuple, Self, TypeVar
 
@@ -36,29 +37,29 @@ from jbsa.space.space import Space
 from jbsa.space.splits import Splits
 
 S = TypeVar("S", bound=Source)
+A = TypeVar("A", bound="AutoBSA")
 _MAX_BATCH = 2**16
 _MAX_GP_VALUES = 4096
 _ENDLESS = 2**31 - 1
 _LONGEST_IDLE = 2000
-START = 96
-NICHE = 256
-LOCAL = 256
-HG = 1 / 16
+_GP_LEAD = 96  # the rows that the GP has to itself, besides one for each split
+_REFIT_GROWTH = 1 / 16  # of the hyperedge model
 
 
 def default_sources(space: Space, domain: Domain, known: Knowledge | None, locality: float | Array) -> list[Source]:
     """The sources of `auto_bsa`. Of two that offer the same row, the earlier one is credited with it."""
     sources: list[Source] = []
     if (splits := domain.splits()) is not None:
-        start = START + splits.size
-        sources += _hyperedge_sources(splits, known, start, max(2 * splits.size, start + 4 * ROUND), HG)
+        min_rows = _GP_LEAD + splits.size
+        first_refit = max(2 * splits.size, min_rows + 4 * ROUND)
+        sources += _hyperedge_sources(splits, known, min_rows, first_refit, _REFIT_GROWTH)
     if space.sizes.sum() <= _MAX_GP_VALUES:
         sources.append(GaussianProcess(first_refit=4))
-    # The GP leads alone for as long as its window has a row for each single change.
+    # The GP searches near the best row better, while its window holds every row and has one for each single change.
     has_few_changes = (space.sizes - 1).sum() <= gp.WINDOW
-    sources.append(Local(min_rows=LOCAL if has_few_changes else 2, weight=locality))
+    sources.append(Local(min_rows=gp.WINDOW if has_few_changes else 2, weight=locality))
     if splits is not None:
-        sources.append(Niches(min_rows=NICHE))
+        sources.append(Niches(min_rows=gp.WINDOW))
     return sources
 
 
@@ -122,7 +123,14 @@ class AutoBSA(Algorithm):
         batch = _as_batch(method.domain, chosen, self.n, state.best_x.dtype)
         return batch, state._replace(search=search._replace(archive=told))
 
-    def _in_rounds(self, one_round, search: Search, size: Count, width: int, refit: Refit) -> tuple[Round, Search]:
+    def _in_rounds(
+        self,
+        one_round: Callable[[Search, Count], tuple[Round, Search]],
+        search: Search,
+        size: Count,
+        width: int,
+        refit: Refit,
+    ) -> tuple[Round, Search]:
         """Each round is chosen in the light of the rows before it, which wait in the archive meanwhile."""
         domain, rule = self.domain, refit.rule
 
@@ -196,6 +204,10 @@ class AutoBSA(Algorithm):
 
     def with_budget(self, rows: int) -> Self:
         return dataclasses.replace(self, max_rows=min(-(-rows // ROUND) * ROUND, _ENDLESS))
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        return tuple(type(source).__name__ for source in self.sources)
 
     @property
     def default_patience(self) -> int:
@@ -342,13 +354,17 @@ def _hyperedge_sources(
     return [PriorOptima(splits=splits, guess=known.guess, first_refit=0, refit_growth=math.inf), model]
 
 
-def _fields(space: Space, domain: Domain, batch_size: int | None, capacity: int | None) -> dict:
+def _built(
+    kind: type[A], sources: list[Source], space: Space, domain: Domain, batch_size: int | None, capacity: int | None
+) -> A:
     capacity = archives.FIRST_CAPACITY if capacity is None else checks.whole("capacity", capacity, 2 * gp.WIDE_WINDOW)
-    return shape_of(space) | {
-        "unconstrained_domain": domain,
-        "fixed_batch": None if batch_size is None else checked_batch_size("batch_size", batch_size, domain),
-        "capacity": min(capacity, archives.largest_capacity(domain)),
-    }
+    return kind(
+        **shape_of(space),
+        sources=tuple(sources),
+        unconstrained_domain=domain,
+        fixed_batch=None if batch_size is None else checked_batch_size("batch_size", batch_size, domain),
+        capacity=min(capacity, archives.largest_capacity(domain)),
+    )
 
 
 def auto_bsa(
@@ -378,7 +394,7 @@ def auto_bsa(
     domain = Domain.of(space)
     known = knowledge_of(prior, space, domain)
     sources = default_sources(space, domain, known, checks.real("locality", locality, 0, 1e6))
-    return AutoBSA(sources=tuple(sources), **_fields(space, domain, batch_size, capacity))
+    return _built(AutoBSA, sources, space, domain, batch_size, capacity)
 
 
 def learning_bsa(
@@ -420,4 +436,4 @@ def learning_bsa(
         max_edges=None if max_edges is None else checks.whole("max_edges", max_edges, space.n + 1, 2**15),
         max_rows=None if archive_size is None else checks.whole("archive_size", archive_size, ROUND, 2**20),
     )
-    return LearningBSA(sources=tuple(sources), **_fields(space, domain, batch_size or ROUND, capacity))
+    return _built(LearningBSA, sources, space, domain, batch_size or ROUND, capacity)

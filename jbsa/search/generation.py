@@ -27,7 +27,8 @@ from jbsa.search.sources.source import ROUND, Context, Evaluated, Incumbent, Off
 from jbsa.space.domain import Domain
 
 GROWTH = 16  # a batch is this fraction of the evaluations so far
-FIRST_BATCH, LEAST_BATCH = 6, 2
+FIRST_BATCH = 6
+LEAST_BATCH = 2
 _FRUITLESS_REFITS = 3  # rounds in a row without a new row, after which refitting is given up
 
 

@@ -26,7 +26,7 @@ from jbsa.space.block import Words
 from jbsa.space.domain import Domain
 
 _CERTAIN_Z = 6  # such a term would be found without the rows that test it
-_STEPS = 30
+_PASSES = 10
 _CHUNK = 1024
 
 
@@ -120,7 +120,7 @@ def _unpack(domain: Domain, words: Words) -> Rows:
 def _posterior(context: Context) -> tuple[gp.Posterior, Array, Array]:
     """Also the slots of its window, and their levelled values."""
     window = gp_source.window_of(context, WIDE_WINDOW)
-    _, posterior = gp.fit(gp.init(context.domain), context.domain, window, context.noisy, _STEPS, warp=False)
+    _, posterior = gp.fit(gp.init(context.domain), context.domain, window, context.noisy, _PASSES, warp=False)
     return posterior, gp_source.window_slots(context, WIDE_WINDOW), window.y
 
 

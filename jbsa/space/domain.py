@@ -71,6 +71,11 @@ class Domain:
         return jnp.maximum(self.is_free.sum(dtype=jnp.float32), 1)
 
     @property
+    def num_changes(self) -> Scalar:
+        """How many rows differ from a given row in one column."""
+        return jnp.maximum(sum((block.sizes - 1).sum(dtype=jnp.float32) for block in self.blocks), 1)
+
+    @property
     def chance_to_differ(self) -> Float[Array, " columns"]:
         return jnp.concatenate([block.chance_to_differ for block in self.blocks])
 
@@ -112,7 +117,9 @@ class Domain:
         parts = [block.weights for block in self.blocks]
         places = _slices([len(part.median) for part in parts])
         return Weights(
-            of_coordinate=jnp.concatenate([part.of_coordinate + at.start for part, at in zip(parts, places, strict=True)]),
+            of_coordinate=jnp.concatenate(
+                [part.of_coordinate + at.start for part, at in zip(parts, places, strict=True)]
+            ),
             median=np.concatenate([part.median for part in parts]).astype(np.float32),
             log_spread=np.concatenate([part.log_spread for part in parts]).astype(np.float32),
         )

@@ -11,8 +11,8 @@ from jax import Array
 
 from jbsa.api.sampling import gradient_warmup, guided_warmup
 from jbsa.api.sampling.driver import Driver, TracedDriver
-from jbsa.core.jax_compat import work_of
 from jbsa.core.compiled import compiled
+from jbsa.core.jax_compat import work_of
 from jbsa.mcmc.moves import plain_moves
 from jbsa.mcmc.proposals import Proposal
 from jbsa.mcmc.samplers import gradient

@@ -87,7 +87,9 @@ def update(rng: HashRng, test: Test, context: Context) -> Test:
     lead = jnp.where(is_usable & is_pair_known, jnp.where(add_up, 1, -1), 0).sum(dtype=jnp.float32)
 
     has_singles = is_known.all() | (looks >= _MOST_LOOKS // 2)
-    wanted = jnp.concatenate([~is_known & ~has_singles, is_usable & ~is_pair_known & has_singles]) & (looks < _MOST_LOOKS)
+    wanted = jnp.concatenate([~is_known & ~has_singles, is_usable & ~is_pair_known & has_singles]) & (
+        looks < _MOST_LOOKS
+    )
     new = Test(
         rows=jnp.concatenate([rows, pairs]),
         wanted=wanted,
@@ -104,7 +106,9 @@ def _singles_around(rng: HashRng, context: Context) -> Rows:
     centres = jnp.broadcast_to(centre, (_SINGLES, domain.width))
     columns = lax.top_k(domain.is_free + rng.uniform(domain.width), _SINGLES)[1]
     appeal = rng.uniform(*centres.shape) + (columns[:, None] == jnp.arange(domain.width))
-    return jnp.concatenate([centre[None], changed(domain, centres, domain.mutate(rng, centres), appeal, highest(domain, appeal))])
+    return jnp.concatenate(
+        [centre[None], changed(domain, centres, domain.mutate(rng, centres), appeal, highest(domain, appeal))]
+    )
 
 
 def _add_up(first: Float[Array, " pairs"], second: Float[Array, " pairs"], both: Float[Array, " pairs"]) -> Mask:

@@ -22,8 +22,8 @@ from jbsa.space.domain import Domain
 
 WINDOW = 256
 WIDE_WINDOW = 512  # for batches of more than one round, which are worth more thought
-_STEPS = 3  # on the hyperparameters at each refit, and twice as many more for each doubling of the rows
-_MOST_STEPS = 30
+_MOST_PASSES = 10  # over the hyperparameters. A refit makes one, and two more for each doubling of the rows
+_FEW_PICKS = 16  # the batches that the method chooses are no larger for as long as this source leads
 
 
 class GPSourceState(NamedTuple):
@@ -54,7 +54,8 @@ class GaussianProcess(Source[GPSourceState]):
         mask = _are_worth_picking(context, candidates, window)
         if rule is not None:
             mask = rule.allowed(Offer(candidates.rows, mask)).mask
-        return GPSourceState(model, num_told, _pick(posterior, domain, candidates, mask))
+        offer = _pick(posterior, domain, candidates, mask, _FEW_PICKS if refit.size is None else ROUND)
+        return GPSourceState(model, num_told, offer)
 
 
 def window_slots(context: Context, size: int) -> Int[Array, " size"]:
@@ -98,8 +99,9 @@ def _fit_and_search(
     key: Key, state: GPSourceState, domain: Domain, window: Window, num_told: Count, noisy: bool
 ) -> tuple[GPState, Posterior, Candidates]:
     doublings = jnp.log2(jnp.maximum(num_told, 1) / jnp.maximum(state.num_told, 2))
-    steps = jnp.clip(_STEPS * (1 + 2 * doublings), _STEPS, _MOST_STEPS).astype(jnp.int32)
-    model, posterior = gp.fit(state.model, domain, window, noisy, steps)
+    passes = jnp.clip(jnp.round(1 + 2 * doublings), 1, _MOST_PASSES).astype(jnp.int32)
+    model, posterior = gp.fit(state.model, domain, window, noisy, passes)
+    posterior = acquisition.with_margin(key, posterior, domain, window)
     return model, posterior, acquisition.maximise(key, posterior, domain, window)
 
 
@@ -119,4 +121,4 @@ def _scored(posterior: Posterior, domain: Domain, offer: Offer) -> Candidates:
     return Candidates(offer.rows, jnp.where(offer.mask, _score(posterior, domain, offer.rows), -jnp.inf))
 
 
-_pick = stage(load=Load.MODERATE)(acquisition.pick)
+_pick = stage(4, load=Load.MODERATE)(acquisition.pick)

@@ -31,8 +31,16 @@ _EXACT = 0.9995  # an accuracy past which more rows teach nothing
 _PENALTY = 2  # the deviation that violations get beside the values' 1
 _MOST_ROUNDS = 12
 _DISCOVERY = 0.03  # a round whose new terms explain this share of the residual is followed by another
+_NOISE_FALL = 0.75  # as is a round that shrinks the noise by this factor
+_OPTIMA_WHILE_LEARNING = 0.03  # the chance of offering each optimum but the best
 _WORTH_SEARCHING = 0.5  # the accuracy above which every refit is followed by a search
-_ROWS_A_SWEEP, _MOST_STRETCHES = 16, 21
+_ROWS_A_SWEEP = 16  # evaluations, for each sweep of the model's anneal
+_MOST_STRETCHES = 21
+_LEAST_FRESH = 8  # rows, for a test of the accuracy
+# The rows for which a sum of small terms is awaited: so many, and so many more a split.
+_HORIZON, _HORIZON_A_SPLIT = 1500, 40
+_STIRRING, _EXTENSION = 0.1, 2.5  # above this accuracy, the horizon is so many times as far
+_AFTER_A_LEAP = 1.4  # the growth of the rows for which a leap in accuracy counts as learning
 
 
 class Progress(NamedTuple):
@@ -45,6 +53,7 @@ class Progress(NamedTuple):
         tested_to: The index in the archive of the first row that has not been used to measure the accuracy.
         leap_rows, leap_error: `num_rows` and 1 - accuracy when that last fell by half, or for a good model tenfold.
         searched_rows: `num_rows` at the last search of the model.
+        rounds: The rounds of growth at the last refit.
     """
 
     accuracy: Scalar
@@ -58,6 +67,8 @@ class Progress(NamedTuple):
 
 
 class HyperedgeState(NamedTuple):
+    """The model, its optima at the last search, how it is coming along, and the test of additivity."""
+
     model: Model
     optima: Optima
     progress: Progress
@@ -89,14 +100,23 @@ class Hyperedges(Source[HyperedgeState]):
         return HyperedgeState(
             model=models.init(domain, on_uniform_rows(self.splits, domain), self.max_edges, self.known_terms),
             optima=Optima(chains, jnp.zeros((optima.NUM_ROWS, domain.width), jnp.int32)),
-            progress=Progress(zero, zero + 1, zero, jnp.int32(0), zero, zero + 0.5, zero, jnp.int32(0)),
+            progress=Progress(
+                accuracy=zero,
+                noise=zero + 1,
+                num_rows=zero,
+                tested_to=jnp.int32(0),
+                leap_rows=zero,
+                leap_error=zero + 0.5,
+                searched_rows=zero,
+                rounds=jnp.int32(0),
+            ),
             test=additivity.init(domain),
         )
 
     def propose(self, key: Key, state: HyperedgeState, context: Context) -> Offer:
         rng, progress = HashRng(key), state.progress
         is_learning = self.is_learning(state, context.domain)
-        chance = progress.accuracy**4 * jnp.where(is_learning, LEARNING_OPTIMA, 1)
+        chance = progress.accuracy**4 * jnp.where(is_learning, _OPTIMA_WHILE_LEARNING, 1)
         is_offered = (rng.uniform(optima.NUM_ROWS) < chance).at[0].set(True) & (progress.searched_rows > 0)
         explores = (~state.test.is_running | (state.test.lead > 0)) & (progress.accuracy < _EXACT)
         uniform = Offer(context.domain.sample(rng, ROUND), jnp.full(ROUND, explores))
@@ -112,8 +132,17 @@ class Hyperedges(Source[HyperedgeState]):
     def refit(self, key: Key, state: HyperedgeState, context: Context, refit: Refit) -> HyperedgeState:
         domain = context.domain
         data, is_fresh = _training_data(context, self.splits, state.progress.tested_to, self.max_rows)
-        shared = domain, self.splits, self.known_links
-        model, progress = _revised(key, state.model, state.progress, data, is_fresh, context.archive.num_told, *shared)
+        model, progress = _revised(
+            key,
+            state.model,
+            state.progress,
+            data,
+            is_fresh,
+            context.archive.num_told,
+            domain,
+            self.splits,
+            self.known_links,
+        )
         state = state._replace(model=model, progress=progress)
         search = partial(_searched, key, state, domain, self.splits, context.incumbent.row)
         return refit.control.when(_is_worth_searching(progress), search, state)
@@ -123,15 +152,13 @@ class Hyperedges(Source[HyperedgeState]):
         progress = state.progress
         if self.assumes_sparsity:
             return progress.accuracy < _EXACT
-        horizon = (1500 + 40 * (self.splits.chance > 0).sum()) * jnp.where(progress.accuracy > 0.1, 2.5, 1)
+        horizon = _HORIZON + _HORIZON_A_SPLIT * (self.splits.chance > 0).sum()
+        horizon *= jnp.where(progress.accuracy > _STIRRING, _EXTENSION, 1)
         is_awaited = (state.test.lead > 0) & (progress.num_rows < horizon) & (progress.accuracy < GOOD)
-        has_just_leapt = progress.num_rows < 1.4 * progress.leap_rows
+        has_just_leapt = progress.num_rows < _AFTER_A_LEAP * progress.leap_rows
         # A function of a few variables is one hyperedge, so it has no structure to find.
         is_large = domain.num_free > MAX_ORDER
         return is_large & (state.test.is_running | is_awaited | has_just_leapt) & (progress.accuracy < _EXACT)
-
-
-LEARNING_OPTIMA = 0.03
 
 
 @stage(3)
@@ -154,6 +181,8 @@ def _training_data(context: Context, splits: Splits, since: Count, size: int) ->
 
 
 class _Round(NamedTuple):
+    """The state between rounds of growth. `forecast` is what the model predicted before the first."""
+
     index: Count
     goes_on: Flag
     model: Model
@@ -179,7 +208,7 @@ def _revised(
     def step(last: _Round) -> _Round:
         model, fit = models.fit(last.model, data, splits, regression.conjugate_gradient_fit)
         model, discovered = models.grow(HashRng(key, last.index), model, fit, data, domain, splits, known_links)
-        pays = (discovered > _DISCOVERY) | (fit.noise < FALL * last.noise) | (last.index + 1 < LEAST)
+        pays = (discovered > _DISCOVERY) | (fit.noise < _NOISE_FALL * last.noise)
         forecast = jnp.where(last.index == 0, fit.forecast, last.forecast)
         new = _Round(last.index + 1, pays & (last.index + 1 < _MOST_ROUNDS), model, fit.noise, forecast)
         return in_its_lanes(last.goes_on, new, last)
@@ -190,24 +219,21 @@ def _revised(
     return end.model, progress
 
 
-FALL = 0.75
-LEAST = 1
-
-
 def _tested(progress: Progress, data: Data, forecast: PerRow, is_fresh: Array, num_told: Count) -> Progress:
     """With the accuracy of the forecast on the fresh rows."""
-    is_fresh, count = is_fresh.ravel(), is_fresh.sum(dtype=jnp.float32)
+    is_fresh = is_fresh.ravel()
+    count = is_fresh.sum(dtype=jnp.float32)
     # The scale of the values has changed a little since the forecast, so their correlation is what counts.
     forecast, y = standardised(jnp.stack([forecast.ravel(), data.y.ravel()]), is_fresh)
     latest = jnp.maximum(jnp.where(is_fresh, forecast * y, 0).sum() / jnp.maximum(count, 1), 0) ** 2
     # A few rows are a noisy test, so only a leap is taken at its word.
     latest = jnp.where(1 - latest < (1 - progress.accuracy) / 8, latest, (latest + progress.accuracy) / 2)
-    accuracy = jnp.where(count >= 8, latest, progress.accuracy)
+    accuracy = jnp.where(count >= _LEAST_FRESH, latest, progress.accuracy)
     has_leapt = 1 - accuracy < progress.leap_error / jnp.where(progress.leap_error > 1 - GOOD, 2, 10)
     new = progress._replace(
         accuracy=accuracy,
         num_rows=data.num_rows,
-        tested_to=jnp.where(count >= 8, num_told, progress.tested_to),
+        tested_to=jnp.where(count >= _LEAST_FRESH, num_told, progress.tested_to),
         leap_rows=jnp.where(has_leapt, data.num_rows, progress.leap_rows),
         leap_error=jnp.where(has_leapt, 1 - accuracy, progress.leap_error),
     )
@@ -218,7 +244,7 @@ def _tested(progress: Progress, data: Data, forecast: PerRow, is_fresh: Array, n
 def _is_worth_searching(progress: Progress) -> Flag:
     return (
         (progress.accuracy > _WORTH_SEARCHING)
-        | (progress.rounds > LEAST)
+        | (progress.rounds > 1)
         | (progress.num_rows > 2 * progress.searched_rows)
     )
 

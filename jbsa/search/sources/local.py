@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jbsa.core.hash_rng import HashRng
 from jbsa.core.pytrees import like, pytree
@@ -16,11 +16,16 @@ from jbsa.space.block import FeatureRows
 from jbsa.space.domain import Domain
 
 _ROWS = 64
+_MOST_CHANGES = 32
+_SINGLES_AT_FIRST, _SINGLES = 0.95, 0.4  # the share of the rows that change one column
+_BALANCED = 0.7  # the share of the others in which rises and falls are level
+_UNTRIED_BONUS = 100
 _LOG_DEVIATION = 0.64  # the log of a normal number's deviation, less the mean log of its size
 _REMEMBERED = 32  # gains, in the running estimate of their size
 _LEAST_UNKNOWN = 0.1  # of its prior variance, until a slope has been measured alone
 
 PerFeature = Float[Array, " features"]
+PerColumn = Float[Array, "rows columns"]
 
 
 class LocalState(NamedTuple):
@@ -56,8 +61,15 @@ class Local(Source[LocalState]):
 
     def init(self, key: Key, domain: Domain) -> LocalState:
         zeros = jnp.zeros(domain.num_features, jnp.float32)
-        favourite = jnp.zeros(domain.width, jnp.int32)
-        return LocalState(zeros, zeros + 1, zeros, jnp.float32(2), jnp.float32(0), jnp.int32(0), favourite)
+        return LocalState(
+            slopes=zeros,
+            unknown=zeros + 1,
+            age=zeros,
+            drift=jnp.float32(2),
+            scale=jnp.float32(0),
+            unit=jnp.int32(0),
+            favourite=jnp.zeros(domain.width, jnp.int32),
+        )
 
     def propose(self, key: Key, state: LocalState, context: Context) -> Offer:
         """The first row makes every change that is believed to gain. The others change what a draw of gains favours."""
@@ -73,21 +85,21 @@ class Local(Source[LocalState]):
 
         # Single changes teach the most, so they go first while some have never been tried.
         is_single = rng.uniform(_ROWS, 1) < jnp.where(is_untried[-1].any(), _SINGLES_AT_FIRST, _SINGLES)
-        most = jnp.clip(domain.num_free / 4, 6, _MOST_CHANGES)
-        counts = jnp.where(is_single, 1, 2 * (most / 2) ** rng.uniform(_ROWS, 1) ** SKEW).astype(jnp.int32)
-        blindness = BLIND * rng.uniform(_ROWS, 1) ** BP  # so that a wrong belief cannot hide a change for ever
-        appeal = means + (deviations + blindness) * rng.logistic(*means.shape) + _UNTRIED_BONUS * (is_untried & is_single)
-        appeal = jnp.where(domain.is_free, jnp.where(is_merge, means - deviations / 2, appeal), -jnp.inf)
-        highest = lax.top_k(appeal, _MOST_CHANGES)[0]
-        least = jnp.where(is_merge, 1e-9, jnp.take_along_axis(highest, counts - 1, 1))
-        rows = changed(domain, centres, others, appeal, least)
+        blindness = 3 * rng.uniform(_ROWS, 1) ** 3  # so that a wrong belief cannot hide a change for ever
+        drawn = means + (deviations + blindness) * rng.logistic(*means.shape)
+        drawn = jnp.where(domain.is_free, drawn + _UNTRIED_BONUS * (is_untried & is_single), -jnp.inf)
+        drawn = jnp.where(~is_single & (rng.uniform(_ROWS, 1) < _BALANCED), _balanced(drawn, others > centres), drawn)
+        highest, _ = lax.top_k(drawn, _MOST_CHANGES)
+        least_drawn = jnp.take_along_axis(highest, _counts(rng, domain, is_single) - 1, 1)
+
+        appeal = jnp.where(is_merge, means - deviations / 2, drawn)
+        rows = changed(domain, centres, others, appeal, least=jnp.where(is_merge, 1e-9, least_drawn))
         return Offer(rows, jnp.broadcast_to(context.incumbent.outcome.is_valid, _ROWS))
 
     def update(self, key: Key, state: LocalState, context: Context, evaluated: Evaluated) -> LocalState:
         domain, before = context.domain, evaluated.before
         counts = (evaluated.rows != before.row).sum(1, dtype=jnp.float32)
-        is_near = evaluated.mask & before.outcome.is_valid & (counts > 0)
-        is_near &= counts <= jnp.maximum(domain.num_free / 4, 6)
+        is_near = evaluated.mask & before.outcome.is_valid & (counts > 0) & (counts <= _nearness(domain))
         gains = jnp.where(is_near, before.gains(evaluated.outcomes), 0)
         new = _rescaled(state, gains, counts, before.unit)
         # A row that breaks a constraint, or fails, counts as a large loss.
@@ -99,12 +111,22 @@ class Local(Source[LocalState]):
         return like(state, new._replace(age=new.age + moved, favourite=_favourite(new, context, evaluated.rows)))
 
 
-SKEW=1.5
-BLIND=3
-BP=3
-_SINGLES_AT_FIRST, _SINGLES = 0.95, 0.4
-_MOST_CHANGES = 32
-_UNTRIED_BONUS = 100
+def _counts(rng: HashRng, domain: Domain, is_single: Bool[Array, "rows 1"]) -> Int[Array, "rows 1"]:
+    """How many columns each row changes. Past 1 it is mostly 2, and at most `_nearness`."""
+    most = jnp.minimum(_nearness(domain), _MOST_CHANGES)
+    return jnp.where(is_single, 1, 2 * (most / 2) ** rng.uniform(_ROWS, 1) ** 3).astype(jnp.int32)
+
+
+def _nearness(domain: Domain) -> Scalar:
+    """The most changes in a row from which slopes are learned."""
+    return jnp.maximum(domain.num_free / 4, 6)
+
+
+def _balanced(appeal: PerColumn, rises: Bool[Array, "rows columns"]) -> PerColumn:
+    """With the best rise and the best fall level. A limit on their balance, as of a budget, is a common coupling."""
+    best_rise = jnp.where(rises, appeal, -1e30).max(1, keepdims=True)
+    best_fall = jnp.where(rises, -1e30, appeal).max(1, keepdims=True)
+    return appeal - jnp.where(rises, best_rise, best_fall)
 
 
 def _steps(domain: Domain, rows: Rows, centre: Row) -> FeatureRows:
@@ -129,13 +151,16 @@ def _filtered(
     """One Kalman update with all the rows at once, which ignores that the errors of the slopes are correlated."""
     squares = steps**2
     interactions = state.drift * counts * (counts - 1) / (2 * num_free)
-    expected_variance = squares @ state.variance + interactions + 1e-6
+    expected_variance = squares @ state.variance + interactions + 1e-12
     surprise = jnp.where(is_near, gains - steps @ state.slopes, 0)
     limit = jnp.where(counts == 1, jnp.inf, 4 * jnp.sqrt(expected_variance + 1))
-    information = state.variance * ((1 / expected_variance) @ squares)
-    correction = state.variance * ((jnp.clip(surprise, -limit, limit) / expected_variance) @ steps)
+    # A slope that was measured alone is exact, and rows with several changes could only spoil it.
+    is_alone = (squares > 0) & (counts == 1)[:, None]
+    evidence = jnp.where(is_alone | ~is_alone.any(0), steps, 0)
+    information = state.variance * ((1 / expected_variance) @ evidence**2)
+    correction = state.variance * ((jnp.clip(surprise, -limit, limit) / expected_variance) @ evidence)
     kept = 1 - jnp.minimum(information, 1)
-    is_measured = (state.unknown == 0) | ((squares > 0) & (counts == 1)[:, None]).any(0)
+    is_measured = (state.unknown == 0) | is_alone.any(0)
 
     # Rows whose variance is mostly drift tell whether that is too small: three in ten should surprise by a deviation.
     relevance = jnp.where(is_near, 1 - squares @ state.unknown / expected_variance, 0) ** 2
@@ -144,7 +169,7 @@ def _filtered(
         slopes=state.slopes + correction / jnp.maximum(information, 1),
         unknown=jnp.where(is_measured, 0, jnp.maximum(state.unknown * kept, _LEAST_UNKNOWN)),
         age=state.age * kept,
-        drift=jnp.clip(state.drift * jnp.exp(excess), 1e-3, 100),
+        drift=jnp.clip(state.drift * jnp.exp(excess), 1e-6, 100),
     )
 
 
