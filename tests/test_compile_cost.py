@@ -6,11 +6,11 @@ A ceiling is about a tenth above the count. Raise one only for something that is
 import functools
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import pytest
 
 import jbsa
+from jbsa.core import jax_compat
 from jbsa.core.control import TRACED
 from jbsa.data.outcomes import Outcomes
 from jbsa.search.sources.source import ROUND, Context, Evaluated, Refit
@@ -18,13 +18,8 @@ from jbsa.search.sources.source import ROUND, Context, Evaluated, Refit
 KEY, N = jax.random.key(0), 90
 
 
-def count(jaxpr):
-    """The equations of a jaxpr and of all those within it."""
-    return len(jaxpr.eqns) + sum(map(count, jax.extend.core.subjaxprs(jaxpr)))
-
-
 def equations(fun, *args):
-    return count(jax.make_jaxpr(fun)(*args).jaxpr)
+    return len(list(jax_compat.equations(jax.make_jaxpr(fun)(*args).jaxpr)))
 
 
 @functools.cache
@@ -57,20 +52,20 @@ def search_equations(budget):
 @pytest.mark.parametrize(
     ("name", "stage", "ceiling"),
     [
-        ("GaussianProcess", "refit", 1),
-        ("Hyperedges", "propose", 1),
-        ("Hyperedges", "update", 1),
-        ("Hyperedges", "refit", 1),
-        ("Local", "propose", 1),
-        ("Local", "update", 1),
-        ("Niches", "propose", 1),
-        ("Niches", "update", 1),
+        ("GaussianProcess", "refit", 2000),
+        ("Hyperedges", "propose", 130),
+        ("Hyperedges", "update", 630),
+        ("Hyperedges", "refit", 5900),
+        ("Local", "propose", 360),
+        ("Local", "update", 370),
+        ("Niches", "propose", 420),
+        ("Niches", "update", 330),
     ],
 )
 def test_each_stage_stays_below_its_ceiling(name, stage, ceiling):
     assert ceiling / 2 < stage_equations(name, stage) <= ceiling
 
 
-@pytest.mark.parametrize(("budget", "ceiling"), [(100, 1), (3000, 1)])
+@pytest.mark.parametrize(("budget", "ceiling"), [(100, 4200), (3000, 12600)])
 def test_a_search_traces_only_what_its_budget_can_reach(budget, ceiling):
     assert ceiling / 2 < search_equations(budget) <= ceiling

@@ -109,12 +109,25 @@ def test_a_hypergraph_is_in_the_users_sign_and_serves_as_a_prior():
     assert_reaches(trap, 30, within=8, method=jbsa.auto_bsa(30, prior=graph))
 
 
-def test_groups_that_are_known_in_advance_save_evaluations():
-    def spent(prior):
-        method = jbsa.learning_bsa(30, prior=prior, batch_size=8)
-        return np.median([search(trap, target=30, method=method, seed=seed).nfev for seed in SEEDS])
+def test_groups_that_are_known_in_advance_give_a_good_hypergraph_from_few_rows():
+    entries = np.random.default_rng(0).normal(size=(6, 32))
 
-    assert spent(BLOCKS) < 0.85 * spent(None)
+    def tables(x):
+        return entries[np.arange(6), x[:, ORDER].reshape(len(x), 6, 5) @ 2 ** np.arange(5)].sum(1)
+
+    def accuracy(graphs):
+        return np.median(
+            [1 - np.mean((graph(UNIFORM) - tables(UNIFORM)) ** 2) / tables(UNIFORM).var() for graph in graphs]
+        )
+
+    rows = [uniform_rows(30, 260, seed) for seed in range(5)]
+    method = jbsa.learning_bsa(30, prior=BLOCKS)
+    assert (
+        accuracy(search(tables, method=method, observed=(x, tables(x)), max_evaluations=1).hypergraph for x in rows)
+        > 0.8
+    )
+    assert accuracy(jbsa.fit_hypergraph(x, tables(x), prior=BLOCKS) for x in rows) > 0.8
+    assert accuracy(jbsa.fit_hypergraph(x, tables(x)) for x in rows) < 0.6
 
 
 def test_a_full_archive_and_table_still_give_a_useful_model():
@@ -159,13 +172,18 @@ def test_categories_and_orders_are_modelled():
     assert_reaches(potts, best, within=40, n=indices)  # of 1,000 points
 
 
-@pytest.mark.parametrize(("method", "share"), [("mixing", 1), ("paper", 0.5)])
-def test_the_other_methods_take_a_space(method, share):
+@pytest.mark.parametrize(("method", "best"), [("mixing", 20), ("paper", 16)])
+def test_the_other_methods_take_a_space(method, best):
+    """Random search finds a best of 15 or 16 too, so the rows are also judged by the ninth decile of their values."""
     space = jbsa.Space([3, 5, 1, 4, 2] * 4)
     wanted = np.resize([2, 4, 0, 1, 0, 0, 3, 0, 3, 1], 20)
-    fun = Logged(lambda x: (x == wanted).sum(1))
-    by_chance = np.median([fun.fun(uniform_rows(space, 3000, seed)).max() for seed in SEEDS])
-    assert_reaches(fun, by_chance + share * (20 - by_chance), within=3000, n=space, method=method)
+    quantiles = []
+    for seed in SEEDS:
+        fun = Logged(lambda x: (x == wanted).sum(1))
+        search(fun, space, method=method, max_evaluations=3000, seed=seed)
+        quantiles.append(np.quantile(np.concatenate(fun.values), [0.9, 1]))
+    assert (np.median(quantiles, 0) >= [14, best]).all()
+    assert np.quantile(fun.fun(uniform_rows(space, 3000, 0)), 0.9) < 14
     assert all((x < space.sizes).all() and (x >= 0).all() for x in fun.points)
     assert fun.points[-1].dtype == np.int32
 

@@ -178,7 +178,7 @@ def test_a_full_archive_keeps_its_first_half_and_the_latest_rows():
     tell = jax.jit(Archive.with_told)
     for at in range(0, 200, 10):
         archive = tell(archive, DOMAIN, rows[at : at + 10], Outcomes.of(np.arange(at, at + 10)), np.ones(10, bool))
-    order, kept = np.argsort(archive.index), np.r_[:32, 168:200]
+    order, kept = np.argsort(archive.arrival), np.r_[:32, 168:200]
     np.testing.assert_array_equal(DOMAIN.unpack(archive.words[order]), rows[kept])
     np.testing.assert_array_equal(archive.outcomes[order].values(np.int32), kept)
 

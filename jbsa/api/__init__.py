@@ -1,1 +1,1 @@
-"""The one-call layer: a host loop over compiled chunks, with stops, progress and results."""
+"""What users call. Each function checks its arguments, and hands them to a driver."""

@@ -170,7 +170,7 @@ class Optimizer:
     def save(self, path: Any) -> None:
         """Write everything, the rows that wait for values included, atomically and without pickle."""
         arrays = storage.pack_runs([self._run]) | {"last_asked": self._last_asked.number}
-        arrays |= {} if self._limits.starts is None else {"x0": self._limits.starts}
+        arrays |= {} if self._limits.starts is None else {"x0": np.asarray(self._limits.starts)}
         header = storage.header_of([self._run], self._identity) | {"options": self._options}
         with files.locked(path := checks.output_path("path", path)):
             files.write(path, header, arrays)
@@ -267,7 +267,7 @@ class Optimizer:
     def _told_at_once(self, run: Run) -> Run:
         """A value for a row that had failed takes the place of the failure."""
         log, given = run.log, run.untold
-        has_failed = ~log.outcomes.is_valid
+        has_failed = ~np.asarray(log.outcomes.is_valid)
         has_failed[has_failed] = given[given.outcomes.is_valid].holds(log.points[has_failed])
         return without_rows(run, has_failed).settled()
 

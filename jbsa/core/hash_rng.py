@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 
-def scramble(word: Array) -> Array:
+def scramble(word: Array | np.ndarray) -> Array:
     """A bijection of 32-bit words in which each input bit affects every output bit."""
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
     word = (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)
@@ -64,7 +64,7 @@ class HashRng:
         """Integers from 0 up to, but not including, `limit`."""
         return (self.bits(*shape) >> 1).astype(jnp.int32) % jnp.asarray(limit, jnp.int32)
 
-    def choice(self, weights: Array, *shape: int) -> Array:
+    def choice(self, weights: ArrayLike, *shape: int) -> Array:
         """Indices into a vector of weights, drawn in proportion to them."""
         edges = jnp.cumsum(weights)
         return (self.uniform(*shape, 1) * edges[-1] > edges[:-1]).sum(-1, dtype=jnp.int32)

@@ -8,7 +8,9 @@ import jax
 import jax.extend
 from jax.extend import core
 
-Jaxpr, ClosedJaxpr, Literal = core.Jaxpr, core.ClosedJaxpr, core.Literal
+Jaxpr = core.Jaxpr
+ClosedJaxpr = core.ClosedJaxpr
+Literal = core.Literal
 _LANES = 16  # a matrix product does this many operations in the time of one other
 _MATRIX_ROUTINES = ("cholesky", "lu", "triangular_solve", "qr", "geqrf", "svd", "eigh")
 

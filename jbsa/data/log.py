@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jbsa.core.pytrees import concatenate
-from jbsa.core.types import AnyArray
+from jbsa.core.types import AnyArray, SameArray
 from jbsa.data.outcomes import Outcomes
 from jbsa.space.space import Space
 
@@ -81,7 +81,7 @@ class Log:
     def __len__(self) -> int:
         return len(self.number)
 
-    def __getitem__(self, index: np.ndarray | slice | list[int]) -> Self:
+    def __getitem__(self, index: AnyArray | slice | list[int]) -> Self:
         return jax.tree.map(lambda column: column[index], self)
 
     def with_columns(self, **columns: ArrayLike) -> Self:
@@ -108,7 +108,7 @@ def names_of(source: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     return np.array([*names, "replicate", "uniform", "given"], object)[source]
 
 
-def packed(x: AnyArray) -> AnyArray:
+def packed(x: SameArray) -> SameArray:
     """Rows of indices as a log keeps them: Booleans go eight to a byte."""
     if x.dtype != bool:
         return x
@@ -130,7 +130,7 @@ def _as_items(rows: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(eq=False)
 class Growing(Generic[Table]):
-    """A table as a linked list of its parts, so that adding a part copies nothing, and leaves the old table as it was."""
+    """A table as a linked list of its parts, so that adding a part copies nothing and changes nothing."""
 
     last: Table
     earlier: "Growing[Table] | None" = None

@@ -17,8 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float
 
-from jbsa.core.types import AnyArray
+from jbsa.core.types import AnyArray, stand_in
 
 KEY_LENGTH = 5
 NO_EXPONENT = -2048  # the exponent of zero, far below that of any other value
@@ -42,7 +43,7 @@ class Outcomes:
     ([True, False, True, True], [True, True, True, False])
     """
 
-    key: AnyArray  # (*shape, KEY_LENGTH)
+    key: Float[Array, "*shape 5"]  # as in any pytree, NumPy's arrays may stand in for JAX's
 
     @classmethod
     def of(cls, values: ArrayLike, violations: ArrayLike | None = None) -> Self:
@@ -61,36 +62,41 @@ class Outcomes:
     def of_numbers(cls, values: Sequence[float], violations: Sequence[float] | None = None) -> Self:
         """From Python numbers. It is exact for every float, and for integers below 2**63."""
         keys = map(_key_of, values, [0] * len(values) if violations is None else violations)
-        return cls(np.array(list(keys), np.float32).reshape(-1, KEY_LENGTH))
+        return cls.of_keys(np.array(list(keys), np.float32).reshape(-1, KEY_LENGTH))
+
+    @classmethod
+    def of_keys(cls, keys: np.ndarray) -> Self:
+        """From keys on the host, such as those of a file."""
+        return cls(stand_in(keys))
 
     @classmethod
     def invalid(cls, *shape: int) -> Self:
-        return cls(np.tile(_INVALID, (*shape, 1)))
+        return cls.of_keys(np.tile(_INVALID, (*shape, 1)))
 
     @classmethod
     def unreachable(cls) -> Self:
         """One that beats the outcome of any evaluation."""
-        return cls(_PENALTY)
+        return cls.of_keys(_PENALTY)
 
     def __len__(self) -> int:
         return len(self.key)
 
     def __getitem__(self, index: object) -> Self:
-        return type(self)(self.key[index])  # type: ignore[index]
+        return type(self)(self.key[index])
 
     def on_device(self) -> Self:
         return type(self)(jnp.asarray(self.key))
 
     def on_host(self) -> Self:
-        return type(self)(np.asarray(self.key))
+        return self.of_keys(np.asarray(self.key))
 
     def with_entries(self, index: ArrayLike, entries: "Outcomes") -> Self:
         """A copy with these entries replaced. On a device, an index past the end is ignored."""
         if _namespace(self.key, index, entries.key) is jnp:
             return type(self)(jnp.asarray(self.key).at[index].set(entries.key, mode="drop"))
         key = np.array(self.key)
-        key[index] = entries.key
-        return type(self)(key)
+        key[np.asarray(index)] = entries.key
+        return self.of_keys(key)
 
     def where(self, mask: AnyArray) -> Self:
         """Invalid wherever the mask is false."""
@@ -107,38 +113,39 @@ class Outcomes:
         return type(self)(xp.where(_PENALTY > 0, penalty[..., None], self.key))
 
     @property
-    def violation(self) -> AnyArray:
+    def violation(self) -> Array:
         """Zero if feasible, and infinite if invalid."""
         return 0 - self.key[..., 0]
 
     @property
-    def is_valid(self) -> AnyArray:
+    def is_valid(self) -> Array:
         return self.key[..., 0] > -np.inf
 
     @property
-    def is_feasible(self) -> AnyArray:
+    def is_feasible(self) -> Array:
         return self.key[..., 0] == 0
 
     @property
-    def exponent(self) -> AnyArray:
+    def exponent(self) -> Array:
         """The least e for which |value| < 2**e; `NO_EXPONENT` for zero."""
         return abs(self.key[..., 1]).astype(np.int32) + NO_EXPONENT
 
     @property
-    def fits_float32(self) -> AnyArray:
+    def fits_float32(self) -> Array:
         return (self.key[..., 3] % 2**18 == 0) & (self.key[..., 4] == 0)
 
-    def values(self, dtype: DTypeLike, sense: str = "max") -> AnyArray:
+    def values(self, dtype: DTypeLike, sense: str = "max") -> Array:
         """The values in the user's sign. An invalid one is the worst infinity, or 0 as an integer."""
         own = self.oriented(sense)
         if not jnp.issubdtype(dtype, jnp.floating):
             return own._integers(np.dtype(dtype))
         wide = np.float64 if np.dtype(dtype).itemsize == 8 else np.float32
-        fraction = sum(own.key[..., 4 - k].astype(wide) * 2.0 ** (shift - 63) for k, shift in enumerate(_SHIFTS[::-1]))
+        high, middle, low = (own.key[..., 2 + k].astype(wide) * 2.0 ** (shift - 63) for k, shift in enumerate(_SHIFTS))
+        fraction = low + middle + high
         worst = -np.inf if sense == "max" else np.inf
         return _namespace(own.key).where(own.is_valid, _scaled(fraction, own.exponent), worst).astype(dtype)
 
-    def _integers(self, dtype: np.dtype) -> AnyArray:
+    def _integers(self, dtype: np.dtype) -> Array:
         xp = _namespace(self.key)
         unsigned = np.uint64 if dtype.itemsize == 8 else np.uint32
         magnitude = xp.zeros(self.exponent.shape, unsigned)
@@ -148,7 +155,7 @@ class Outcomes:
             magnitude |= digit << xp.maximum(shift, 0).astype(unsigned) >> xp.clip(-shift, 0, 31).astype(unsigned)
         return xp.where(self.key[..., 1] < 0, xp.negative(magnitude), magnitude).astype(dtype)
 
-    def beats(self, other: "Outcomes") -> AnyArray:
+    def beats(self, other: "Outcomes") -> Array:
         """Whether each is strictly better than the other. The two broadcast."""
         a, b = self.key, other.key
         ahead = a[..., 4] > b[..., 4]
@@ -156,7 +163,7 @@ class Outcomes:
             ahead = (a[..., k] > b[..., k]) | ((a[..., k] == b[..., k]) & ahead)
         return ahead
 
-    def best_index(self) -> AnyArray:
+    def best_index(self) -> Array:
         """The place of the first of the best, in a vector of outcomes."""
         if _namespace(self.key) is np:
             return self.ranking()[0]
@@ -171,7 +178,7 @@ class Outcomes:
         worst = (*[np.float32(-np.inf)] * KEY_LENGTH, np.int32(len(self)))
         return lax.reduce(columns, worst, better, (0,))[KEY_LENGTH]
 
-    def ranking(self) -> AnyArray:
+    def ranking(self) -> Array:
         """The places from best to worst, in a vector of outcomes. Equal ones keep their order."""
         return _namespace(self.key).lexsort(-self.key.T[::-1]).astype(np.int32)
 
@@ -251,10 +258,10 @@ def _split_integer(values: Array) -> tuple[Array, list[Array]]:
     return width - zeros.astype(jnp.int32), digits
 
 
-def _scaled(fraction: AnyArray, power: AnyArray) -> AnyArray:
+def _scaled(fraction: Array, power: Array) -> Array:
     """`ldexp`, which on a GPU is off by a rounding in float64."""
     if _namespace(fraction) is np:
-        return np.ldexp(fraction, power)
+        return stand_in(np.ldexp(fraction, power))
     form = np.finfo(fraction.dtype)
     for half in power // 2, power - power // 2:
         field = jnp.clip(half + form.maxexp - 1, 0, 2 * form.maxexp - 1).astype(f"i{fraction.dtype.itemsize}")

@@ -1,1 +1,1 @@
-"""Pure drivers, which can be jitted, vmapped and sharded."""
+"""What runs a method: the pure loop and the host loop, with their limits, logs, files and results."""

@@ -43,7 +43,9 @@ class Checkpoint:
         runs = storage.unpack_runs(self.path, header, arrays, fresh)
         layout = _record_type(fresh[0].algorithm.variables)
         records = np.frombuffer(b"".join(Journal(self.path, header.get("token", "")).read(layout.itemsize)), layout)
-        journalled = Log.of(packed(records["x"]), Outcomes(records["outcome"]), Status.EVALUATED, records["kind"])
+        journalled = Log.of(
+            packed(records["x"]), Outcomes.of_keys(records["outcome"]), Status.EVALUATED, records["kind"]
+        )
         for seed in set(records["seed"].tolist()):
             runs[seed] = runs[seed].with_open(journalled[records["seed"] == seed])
         if not runs[0].algorithm.noisy:

@@ -91,7 +91,8 @@ class HostStepper:
                 run = self._keep(runs, seed, self.evaluator.of_rows(np.asarray(starts)), note)
             if time.time() >= self.deadline and not len(run.open):
                 return
-        question = run.question(self.limits, self.rule and self.rule.next_batch(run.ask_key(), run.state, HOST))
+        asked = None if self.rule is None else self.rule.next_batch(run.ask_key(), run.state, HOST)
+        question = run.question(self.limits, asked)
         if self.rule is not None and not len(question.x):
             runs[seed] = dataclasses.replace(run, stop=Stop.CONVERGED)
             return

@@ -92,21 +92,23 @@ def _from_version_1(header: Header, old: Arrays) -> Arrays:
 
 def _rows_in_state(state: Arrays, identity: Header) -> tuple[np.ndarray, np.ndarray]:
     """The best point, and the evaluated rows that the state happened to hold: its samples and populations."""
-    best = state["best_score"]
+    best = Outcomes.of_keys(state["best_score"])
     x: list[np.ndarray] = []
     told: list[np.ndarray] = []
     for name in state if identity["method"] in ("AutoBSA", "LearningBSA") else ():
         table, _, field = name.rpartition(".")
         is_sample = table.endswith(("archive", "held_out"))
         if field == "scores" and (is_sample or table.endswith(("population", "optima"))):
-            words, own = state[f"{table}.x"], state[name].reshape(-1, 5)
-            # Samples were stored without their violations.
-            if not is_sample or not (
-                identity.get("violation") or (not identity["noisy"] and Outcomes(own).beats(Outcomes(best)).any())
-            ):
-                rows = ((words[:, None] >> np.arange(32, dtype=np.uint32)[:, None]) & 1 == 1).reshape(len(own), -1)
-                x, told = [*x, rows[Outcomes(own).is_valid]], [*told, own[Outcomes(own).is_valid]]
-    count = int(Outcomes(best).is_valid)
-    rows, own = np.concatenate([state["best_x"][None][:count], *x]), np.concatenate([best[None][:count], *told])
+            keys = state[name].reshape(-1, 5)
+            own = Outcomes.of_keys(keys)
+            # Samples were stored without their violations, so one that beats the best must have broken a constraint.
+            had_violations = identity.get("violation") or (not identity["noisy"] and own.beats(best).any())
+            if not (is_sample and had_violations):
+                bits = (state[f"{table}.x"][:, None] >> np.arange(32, dtype=np.uint32)[:, None]) & 1 == 1
+                x.append(bits.reshape(len(keys), -1)[own.is_valid])
+                told.append(keys[own.is_valid])
+    count = int(best.is_valid)
+    rows = np.concatenate([state["best_x"][None][:count], *x])
+    keys = np.concatenate([state["best_score"][None][:count], *told])
     first = np.roll(np.sort(np.unique(rows, axis=0, return_index=True)[1]), -1)
-    return rows[first], own[first]
+    return rows[first], keys[first]

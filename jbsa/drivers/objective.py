@@ -66,7 +66,7 @@ class Objective:
     def _spread(self, rows: Array, key: Array | None, first_row: Array | int) -> Outcomes:
         padded = jnp.pad(rows, [(0, 0 if self.mesh is None else -len(rows) % self.mesh.size), (0, 0)], mode="edge")
         places = first_row + jnp.arange(len(padded))
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places) if self.noisy else None
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, places) if self.noisy and key is not None else None
         return devices.spread(self.mesh, Objective._on_one_device, self, padded, keys)[: len(rows)]
 
     def _on_one_device(self, rows: Array, keys: Array | None) -> Outcomes:

@@ -12,7 +12,7 @@ from jbsa.core.compiled import compiled
 from jbsa.core.control import HOST
 from jbsa.core.platform import host_bytes
 from jbsa.core.pytrees import concatenate, take
-from jbsa.core.types import AnyArray, Key
+from jbsa.core.types import AnyArray, Key, stand_in
 from jbsa.data.log import UNNUMBERED, Growing, Kind, Log, Status, packed, pair_up
 from jbsa.data.outcomes import Outcomes
 from jbsa.drivers import steps
@@ -96,7 +96,7 @@ class Run:
         """The method's next batch, or one that was `asked` for otherwise, cut to the limits."""
         batch, state = asked or self.algorithm.next_batch(self.ask_key(), self.state, HOST)
         batch, state = steps.within(self.algorithm, limits, batch, state, num_waiting)
-        return Question(Batch(*map(np.asarray, batch)), state)
+        return Question(Batch(*(stand_in(np.asarray(part)) for part in batch)), state)
 
     def answers(self, question: Question) -> np.ndarray:
         """For each row of the question, the place of its evaluation among the `untold` rows, or -1."""

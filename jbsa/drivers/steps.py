@@ -10,7 +10,7 @@ from jbsa.core import checks
 from jbsa.core.compiled import stage
 from jbsa.core.control import Control
 from jbsa.core.pytrees import concatenate, select
-from jbsa.core.types import AnyArray, Count, Key
+from jbsa.core.types import AnyArray, Count, Key, stand_in
 from jbsa.data.log import GIVEN
 from jbsa.data.outcomes import Outcomes
 from jbsa.drivers.limits import Limits
@@ -70,7 +70,7 @@ def padded(x: AnyArray, source: AnyArray | int = GIVEN) -> Batch:
     xp = jnp if checks.is_traced(x) else np
     spare = size - len(x)
     source = np.pad(np.full(len(x), source, np.int8), (0, spare))
-    return Batch(xp.pad(x, [(0, spare), (0, 0)]), np.arange(size) < len(x), source)
+    return Batch(xp.pad(x, [(0, spare), (0, 0)]), stand_in(np.arange(size) < len(x)), stand_in(source))
 
 
 def observe(

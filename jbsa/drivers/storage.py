@@ -98,7 +98,7 @@ def _stored(outcomes: Outcomes) -> np.ndarray:
 
 
 def _loaded(array: np.ndarray) -> Outcomes:
-    return Outcomes(array[:, 0])
+    return Outcomes.of_keys(array[:, 0])
 
 
 def _parts(table: T, lengths: np.ndarray) -> Iterator[T]:

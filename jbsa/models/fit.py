@@ -172,7 +172,7 @@ class _Fitting(NamedTuple):
     """The model, its root covariance as in `regression.Fit`, and the prediction for each row that was held out."""
 
     model: Model
-    root_covariance: Array
+    root_covariance: Array | None
     predicted: PerRow
 
 

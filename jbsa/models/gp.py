@@ -35,7 +35,7 @@ class LogNormal(NamedTuple):
 
 
 _DISTANCE = LogNormal(2, 1.5)  # the exponent of the kernel between two rows that differ in every variable
-# With c small, the mean far from the data is the mean of the values. A large c would make it that of the poorest region.
+# With c small, the mean far from the data is that of the values, which is hopeful enough to keep a search exploring.
 _CONSTANT = LogNormal(0.03, 3)  # c
 _LINEAR = LogNormal(1, 2)  # a
 _QUADRATIC = LogNormal(0.03, 2)  # b

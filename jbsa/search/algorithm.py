@@ -1,7 +1,7 @@
 """`Algorithm`: the init/ask/tell protocol of every method, and the record that all of them keep."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -60,9 +60,9 @@ class State(NamedTuple):
 class Batch(NamedTuple):
     """Points in the user's order of variables, which of them are real, and the source that proposed each."""
 
-    x: AnyArray
-    mask: AnyArray
-    source: AnyArray
+    x: Array
+    mask: Mask
+    source: Array
 
 
 class Info(NamedTuple):
@@ -233,8 +233,14 @@ class Algorithm:
         return batch
 
 
-def shape_of(n: int | Space) -> dict[str, int | Space | None]:
-    """The fields `n` and `space` of an algorithm."""
+class Shape(TypedDict):
+    """The fields of an algorithm that say what it searches."""
+
+    n: int
+    space: Space | None
+
+
+def shape_of(n: int | Space) -> Shape:
     space = Space.of(n)
     return {"n": space.n, "space": None if space.form == "bits" else space}
 

@@ -31,7 +31,7 @@ class Archive(NamedTuple):
         words: The packed rows.
         outcomes: Theirs; invalid for a row that waits, and for an empty slot.
         hashes: A 64-bit hash of each row.
-        index: Each row's place in the order of arrival; -1 for an empty slot. Rows that wait come last.
+        arrival: Each row's place in the order of arrival; -1 for an empty slot. Rows that wait come last.
         is_exploratory: Whether a row was no nearer to the rows before it than a uniform row would be.
         num_distinct: How many different points of the domain were told.
     """
@@ -39,7 +39,7 @@ class Archive(NamedTuple):
     words: Words
     outcomes: Outcomes
     hashes: Hashes
-    index: Int[Array, " capacity"]
+    arrival: Int[Array, " capacity"]
     is_exploratory: Bool[Array, " capacity"]
     num_told: Count
     num_waiting: Count
@@ -52,7 +52,7 @@ class Archive(NamedTuple):
             words=jnp.zeros((capacity, domain.num_words), jnp.uint32),
             outcomes=jax.tree.map(lambda key: jnp.tile(key, (capacity, 1)), Outcomes.invalid()),
             hashes=jnp.zeros((2, capacity), jnp.uint32),
-            index=jnp.full(capacity, -1, jnp.int32),
+            arrival=jnp.full(capacity, -1, jnp.int32),
             is_exploratory=jnp.zeros(capacity, bool),
             num_told=zero,
             num_waiting=zero,
@@ -61,7 +61,7 @@ class Archive(NamedTuple):
 
     @property
     def capacity(self) -> int:
-        return self.index.shape[-1]
+        return self.arrival.shape[-1]
 
     @property
     def num_rows(self) -> Count:
@@ -69,7 +69,7 @@ class Archive(NamedTuple):
 
     @property
     def is_told(self) -> Bool[Array, " capacity"]:
-        return (self.index >= 0) & (self.index < self.num_told)
+        return (self.arrival >= 0) & (self.arrival < self.num_told)
 
     def slot_of(self, index: Int[Array, "..."]) -> Int[Array, "..."]:
         half = self.capacity // 2
@@ -82,7 +82,7 @@ class Archive(NamedTuple):
             words=jnp.pad(self.words, [(0, more), (0, 0)]),
             outcomes=concatenate(self.outcomes, Outcomes.invalid(more)),
             hashes=jnp.pad(self.hashes, [(0, 0), (0, more)]),
-            index=jnp.pad(self.index, (0, more), constant_values=-1),
+            arrival=jnp.pad(self.arrival, (0, more), constant_values=-1),
             is_exploratory=jnp.pad(self.is_exploratory, (0, more)),
         )
 
@@ -92,20 +92,20 @@ class Archive(NamedTuple):
             words=self.words[:count],
             outcomes=self.outcomes[:count],
             hashes=self.hashes[:, :count],
-            index=self.index[:count],
+            arrival=self.arrival[:count],
             is_exploratory=self.is_exploratory[:count],
         )
 
     def find(self, hashes: Hashes) -> tuple[Int[Array, " rows"], Mask]:
         """A slot that holds each row, and whether there is one."""
-        same = are_same(hashes, self.hashes) & (self.index >= 0)
+        same = are_same(hashes, self.hashes) & (self.arrival >= 0)
         slots = jnp.where(same, jnp.arange(self.capacity, dtype=jnp.int32), -1).max(1)
         return slots, slots >= 0
 
     def are_new(self, hashes: Hashes, mask: Mask, memory: int | None = None) -> Mask:
         """The masked rows that equal no earlier masked row, and no row of the archive or of its latest `memory`."""
         oldest = 0 if memory is None else jnp.maximum(self.num_told - memory, 0)
-        remembered = self.index >= oldest
+        remembered = self.arrival >= oldest
         if len(mask) > _FEW and len(mask) * self.capacity > 2**24:
             both = jnp.concatenate([self.hashes, hashes], 1)
             return are_first(both, jnp.concatenate([remembered, mask]))[self.capacity :]
@@ -138,7 +138,7 @@ class Archive(NamedTuple):
             words=self.words.at[slots].set(words, mode="drop"),
             outcomes=self.outcomes.with_entries(slots, outcomes),
             hashes=self.hashes.at[:, slots].set(hashes_of(words), mode="drop"),
-            index=self.index.at[slots].set(index, mode="drop"),
+            arrival=self.arrival.at[slots].set(index, mode="drop"),
         )
         return archive, index
 

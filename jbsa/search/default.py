@@ -15,7 +15,7 @@ from jbsa.core import checks
 from jbsa.core.compiled import stage
 from jbsa.core.control import Control
 from jbsa.core.pytrees import pytree, static, take
-from jbsa.core.types import Count, Flag, Key
+from jbsa.core.types import Count, Flag, Key, stand_in
 from jbsa.data.outcomes import Outcomes
 from jbsa.models.hyperedges.priors import Groups, Knowledge, knowledge_of
 from jbsa.models.hypergraph import Hypergraph
@@ -44,6 +44,8 @@ _ENDLESS = 2**31 - 1
 _LONGEST_IDLE = 2000
 _GP_LEAD = 96  # the rows that the GP has to itself, besides one for each split
 _REFIT_GROWTH = 1 / 16  # of the hyperedge model
+# A population improves for long before it beats the best row. So it begins late, and may stall four times as long.
+_NICHES_BEGIN, _NICHES_WEIGHT = 1024, 16.0
 
 
 def default_sources(space: Space, domain: Domain, known: Knowledge | None, locality: float | Array) -> list[Source]:
@@ -59,7 +61,7 @@ def default_sources(space: Space, domain: Domain, known: Knowledge | None, local
     has_few_changes = (space.sizes - 1).sum() <= gp.WINDOW
     sources.append(Local(min_rows=gp.WINDOW if has_few_changes else 2, weight=locality))
     if splits is not None:
-        sources.append(Niches(min_rows=gp.WINDOW))
+        sources.append(Niches(min_rows=_NICHES_BEGIN, weight=_NICHES_WEIGHT))
     return sources
 
 
@@ -114,10 +116,10 @@ class AutoBSA(Algorithm):
             replicates = state.race and _replicates(method.domain, state.race, state.evaluations, wanted, search.idle)
             return generation.propose(key, method, search, wanted, replicates, refit)
 
+        wanted = generation.batch_size(state.evaluations, told.num_told) if size is None else stand_in(np.int32(size))
         if size is None and rule is None:
-            chosen, search = one_round(search, generation.batch_size(state.evaluations, told.num_told))
+            chosen, search = one_round(search, wanted)
         else:
-            wanted = generation.batch_size(state.evaluations, told.num_told) if size is None else np.int32(size)
             width = self.batch_size if size == self.fixed_batch else -(-(size or 1) // ROUND) * ROUND
             chosen, search = self._in_rounds(one_round, search, wanted, width, refit)
         batch = _as_batch(method.domain, chosen, self.n, state.best_x.dtype)
@@ -137,7 +139,7 @@ class AutoBSA(Algorithm):
         def is_short(filling: _Filling) -> Flag:
             archive, idle = filling.search.archive, filling.search.idle
             short = _is_short(archive, filling.missing, idle, self._num_points)
-            return short if rule is None else short and rule.may_find_more(int(idle))
+            return short if rule is None else short & rule.may_find_more(int(idle))
 
         def add_round(filling: _Filling) -> _Filling:
             new, search = one_round(filling.search, filling.missing)
@@ -147,7 +149,7 @@ class AutoBSA(Algorithm):
         empty = Round(np.zeros((width, domain.width), np.int32), np.zeros(width, bool), np.zeros(width, np.int8))  # type: ignore[arg-type]
         end = refit.control.repeat(is_short, add_round, _Filling(empty, search, size))
         # That a rule leaves nothing does not mean that the search has converged.
-        return end.chosen, end.search if rule is None else end.search._replace(idle=np.int32(0))
+        return end.chosen, end.search if rule is None else end.search._replace(idle=stand_in(np.int32(0)))
 
     def learn(self, key: Key, state: State, batch: Batch, told: Outcomes, control: Control) -> tuple[State, Info]:
         state, info = recorded(state, batch, told)
@@ -245,7 +247,7 @@ def _is_short(archive: Archive, missing: Count, idle: Count, points: Count) -> F
     return (missing > 0) & (archive.num_distinct + archive.num_waiting < points) & (idle < _longest_idle(points))
 
 
-def _longest_idle(points: Count) -> Count:
+def _longest_idle(points: Count | np.int32) -> Count:
     """In a space that the archive can hold, uniform rows find the last point long before this."""
     return jnp.where(points <= archives.MAX_CAPACITY, jnp.add(points, 64), _LONGEST_IDLE)
 

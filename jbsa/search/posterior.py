@@ -10,7 +10,7 @@ from jax import Array
 from jbsa.core.compiled import stage
 from jbsa.core.platform import Load
 from jbsa.core.pytrees import take
-from jbsa.core.types import Rows
+from jbsa.core.types import AnyArray, Rows, stand_in
 from jbsa.models import gp
 from jbsa.models.fit import fit_outcomes
 from jbsa.models.hyperedges.terms import Terms
@@ -37,7 +37,7 @@ def hypergraph_of(algorithm: Algorithm, state: State, sense: str) -> Hypergraph 
     archive: Archive = jax.device_get(state.search.archive)
     if archive.outcomes.is_valid.sum() < 4:
         return None
-    slots = np.argsort(archive.index)[-archive.is_told.sum() :]
+    slots = np.argsort(archive.arrival)[-archive.is_told.sum() :]
     is_exploratory = archive.is_exploratory[slots]
     if is_exploratory.sum() >= max(len(slots) / 3, 200):
         slots = slots[is_exploratory]
@@ -71,7 +71,7 @@ def prediction(
     """The mean and deviation of the value at rows of indices. `graph()` gives the hypergraph, should it be wanted."""
     archive: Archive = jax.device_get(state.search.archive)
     is_valid = archive.outcomes.is_valid
-    values = archive.outcomes.values(np.float64, sense)
+    values = np.asarray(archive.outcomes.values(np.float64, sense))
     if len(set(values[is_valid])) < 2:
         return np.full(len(x), values[is_valid][0] if is_valid.any() else np.nan), np.full(len(x), np.inf)
     has_gp = algorithm.source_of(GaussianProcess) is not None
@@ -85,7 +85,7 @@ def prediction(
     # The value of a row is wanted whether or not it is feasible.
     domain, none = algorithm.unconstrained_domain, np.zeros(archive.capacity)
     archive = archive._replace(
-        outcomes=archive.outcomes.with_violation(none), index=np.where(is_valid, archive.index, -1)
+        outcomes=archive.outcomes.with_violation(none), arrival=stand_in(np.where(is_valid, archive.arrival, -1))
     )
     incumbent = state.search.incumbent._replace(outcome=archive.outcomes[archive.outcomes.best_index()])
     posterior, slots, y = _posterior(
@@ -97,7 +97,7 @@ def prediction(
     return in_units(mean), abs(in_units(mean + deviation) - in_units(mean - deviation)) / 2
 
 
-def _in_chunks(program: Callable[[np.ndarray], Array], rows: np.ndarray) -> np.ndarray:
+def _in_chunks(program: Callable[[np.ndarray], Array], rows: AnyArray) -> np.ndarray:
     """One compiled shape serves any number of rows."""
     padded = np.pad(rows, [(0, _CHUNK - len(rows) % _CHUNK), (0, 0)])
     return np.concatenate([program(chunk) for chunk in np.split(padded, len(padded) // _CHUNK)])[: len(rows)]

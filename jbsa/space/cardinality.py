@@ -1,15 +1,16 @@
 """Keep the number of ones within bounds, by construction."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jbsa.core import checks
+from jbsa.core.types import AnyArray
 
 
-def bounds_of(num_ones: Any, n: int) -> Any:
+def bounds_of(num_ones: int | Array | Sequence[int | Array | None], n: int) -> AnyArray:
     """(least, most) from a count, or from a pair in which None leaves an end open."""
     if isinstance(num_ones, tuple | list) and len(num_ones) != 2:
         raise ValueError(f"num_ones must be a count or a pair (least, most), not {num_ones!r}")
@@ -20,13 +21,13 @@ def bounds_of(num_ones: Any, n: int) -> Any:
     return np.array([least, n if most is None else min(checks.whole("num_ones", most, least), n)], np.int32)
 
 
-def surplus(x: Array, bounds: Array, axis: int) -> Array:
+def surplus(x: AnyArray, bounds: AnyArray, axis: int) -> Array:
     """How many ones too many each point has; negative for too few."""
     ones = x.sum(axis, keepdims=True, dtype=jnp.int32)
     return ones - jnp.clip(ones, *bounds)
 
 
-def repair(population: Array, reluctance: Array, bounds: Array) -> Array:
+def repair(population: Array, reluctance: Array, bounds: AnyArray) -> Array:
     """Flip as few bits as needed, the least reluctant first."""
     excess = surplus(population, bounds, 1)
     order = jnp.argsort(jnp.where(population == (excess > 0), reluctance, jnp.inf), axis=1)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jbsa.core.hash_rng import HashRng
 from jbsa.core.pytrees import pytree
-from jbsa.core.types import AnyArray, Rows, Scalar
+from jbsa.core.types import AnyArray, Rows, SameArray, Scalar
 from jbsa.space import cardinality
 from jbsa.space.bits import Bits
 from jbsa.space.block import Block, FeatureRows, Weights, Words, size_class
@@ -79,7 +79,7 @@ class Domain:
     def chance_to_differ(self) -> Float[Array, " columns"]:
         return jnp.concatenate([block.chance_to_differ for block in self.blocks])
 
-    def to_rows(self, x: AnyArray) -> AnyArray:
+    def to_rows(self, x: SameArray) -> SameArray:
         """Rows of codes, from rows of indices in the user's order. NumPy arrays stay NumPy arrays."""
         xp = np if isinstance(x, np.ndarray) and isinstance(self.variables, np.ndarray) else jnp
         return xp.pad(x.astype(np.int32), [(0, 0), (0, 1)])[:, self.variables]
@@ -100,7 +100,9 @@ class Domain:
     def surplus(self, rows: Rows) -> Int[Array, "rows 1"]:
         """How many ones too many each row has; negative for too few."""
         bits = self.counted_bits
-        return jnp.zeros_like(rows[:, :1]) if bits is None else cardinality.surplus(rows, bits.num_ones, 1)
+        if bits is None or bits.num_ones is None:
+            return jnp.zeros_like(rows[:, :1])
+        return cardinality.surplus(rows, bits.num_ones, 1)
 
     def features(self, rows: Rows) -> FeatureRows:
         return jnp.concatenate([block.features(rows[:, part]) for block, part in self._columns], 1)

@@ -31,10 +31,10 @@ _MOST_STEPS = 2**16
 
 
 class Stretch(NamedTuple):
-    """`count` steps from step `first` on, with a draw after every `stride`. All are traced: one program serves all."""
+    """`length` steps from step `first` on, with a draw after every `stride`. All are traced: one program serves all."""
 
     first: np.int32
-    count: np.int32
+    length: np.int32
     stride: np.int32
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -205,4 +205,4 @@ def _until_mixed(key: Array, setting: Setting, running: Running, num_draws: int,
 def _samples(setting: Setting, x: Any, told: Outcomes, acceptance: Any, nfev: Any, name: str, thin: int = 1) -> Samples:
     space = None if setting.space.form == "bits" else setting.space
     draws = x if space is None else x.astype(np.int32)
-    return Samples(draws, setting.driver.values(told), acceptance, nfev, name, thin, space)
+    return Samples(draws, cast(np.ndarray, setting.driver.values(told)), acceptance, nfev, name, thin, space)

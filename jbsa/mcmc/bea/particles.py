@@ -11,7 +11,6 @@ from jbsa.core import checks
 from jbsa.core.closures import Closure
 from jbsa.core.pytrees import pytree, static, take
 from jbsa.mcmc.arguments import instance, log_function, log_value, schedule_of
-from jbsa.mcmc.kernel import Kernel
 from jbsa.mcmc.metropolis import Chain, ChainState
 from jbsa.mcmc.priors import Prior, first_population
 from jbsa.mcmc.proposals import Proposal
@@ -28,8 +27,8 @@ class FilterState(NamedTuple):
 
 
 @pytree
-class ParticleFilter(Kernel):
-    """Weigh, resample and move."""
+class ParticleFilter:
+    """Weigh, resample and move. It is like a `Kernel`, but each step also takes an observation."""
 
     prior: Prior
     loglikelihood: Closure

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jbsa.core.hash_rng import HashRng
 from jbsa.core.pytrees import pytree
 from jbsa.core.traced import Traced, traced
+from jbsa.core.types import AnyArray
 from jbsa.data.outcomes import Outcomes
 from jbsa.mcmc.proposals import Proposal
 from jbsa.mcmc.samplers.metropolis import candidates_of
@@ -52,8 +53,8 @@ class Gradient(Proposer):
 
     moves: Proposal
     slope: Traced
-    line: Array
-    free: Array
+    line: AnyArray
+    free: AnyArray
     exchange_every: Array | int = PLAIN_EVERY
 
     def init(self, position: Points, rng_key: Array | None = None) -> Sloped:

@@ -87,7 +87,8 @@ class Guided(Proposer):
         def walk() -> Candidates:
             return Candidates(*self.guide.walk(key, x, self.guide.reaches[kind - SHORT]))
 
-        return OfAKind(*lax.switch(kind, (uniform, lambda: candidates_of(self.moves, key, x), walk)), kind)
+        rows, log_ratio = lax.switch(kind, (uniform, lambda: candidates_of(self.moves, key, x), walk))
+        return OfAKind(rows, log_ratio, kind)
 
     def accept(
         self, key: Key, state: GuidedChains, candidates: OfAKind, outcomes: Outcomes
@@ -104,4 +105,4 @@ class Guided(Proposer):
             tries=seen.tries.at[candidates.kind].add(len(outcomes)),
             distance=seen.distance.at[candidates.kind].add((points.x != state.x).sum(dtype=jnp.float32)),
         )
-        return GuidedChains(*points, seen), accepted
+        return GuidedChains(points.x, points.outcomes, seen), accepted

@@ -37,7 +37,7 @@ class Sweeps(Sampler):
     """A step offers every move once, from its local field. Only the draws that are kept are evaluated.
 
     Attributes:
-        moves, num_moves: Metropolis moves that follow each sweep, where single changes may not connect the likely points.
+        moves, num_moves: Metropolis moves after each sweep, for when single changes may not connect likely points.
     """
 
     problem: HasTerms

@@ -133,7 +133,7 @@ def _search(data: Data, splits: Splits, residual: PerRow, products: Products, n:
     # Pairs are left to the parities.
     levels = take(lax.scan(deepen, start, length=_DEEPEST - 1)[1], slice(1, None))
     answers, z = levels.answers.reshape(-1, MAX_ORDER), levels.z.ravel()
-    orders = np.repeat(np.arange(3, _DEEPEST + 1, dtype=np.int32), width)
+    orders = jnp.asarray(np.repeat(np.arange(3, _DEEPEST + 1, dtype=np.int32), width))
     log_odds = z * z / 2 + evidence.log_prior_alone(n, orders, _rarity_and_variance(splits, answers)[0], prior)
     log_odds, best = lax.top_k(jnp.where(z > 0, log_odds, -jnp.inf), _FINALISTS)
     return jnp.where((log_odds == -jnp.inf)[:, None], padding, answers[best])

@@ -16,13 +16,13 @@ from jbsa.core.hash_rng import HashRng
 from jbsa.core.indexing import entry
 from jbsa.core.linalg import dot
 from jbsa.core.pytrees import take
-from jbsa.core.types import Count, Row, Rows, Scalar
+from jbsa.core.types import AnyArray, Count, Row, Rows, Scalar
 from jbsa.hypergraph import bits
 from jbsa.mcmc.sweep_rng import SweepRng
 from jbsa.mcmc.target import Target, Thresholds
 from jbsa.models.hyperedges import design
 from jbsa.models.hyperedges.design import Chunk
-from jbsa.models.hyperedges.terms import PerTerm, Terms, lacking, members, negative
+from jbsa.models.hyperedges.terms import Terms, lacking, members, negative
 from jbsa.space.domain import Domain
 from jbsa.space.splits import Splits
 
@@ -50,7 +50,7 @@ class Landscape(NamedTuple):
     typical: Scalar
 
     @classmethod
-    def of(cls, domain: Domain, splits: Splits, terms: Terms, sign_weights: PerTerm) -> "Landscape":
+    def of(cls, domain: Domain, splits: Splits, terms: Terms, sign_weights: AnyArray) -> "Landscape":
         weights = jnp.where(terms.orders(splits) > 0, sign_weights, 0)
         scale = _TOTAL_WEIGHT / jnp.maximum(abs(weights).sum(), 1e-20)
         kept = lax.top_k(abs(weights), min(terms.size, max(_MOST_TERMS, 2 * splits.size)))[1]

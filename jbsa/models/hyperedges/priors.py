@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jbsa.core.types import AnyArray
+from jbsa.core.types import AnyArray, stand_in
 from jbsa.models.hyperedges.design import CHUNK
 from jbsa.models.hyperedges.terms import MAX_ORDER, Terms
 from jbsa.models.hypergraph import Hypergraph, Span
@@ -124,4 +124,4 @@ def _listed(splits: Splits, terms: list[Term]) -> Terms:
     has_values = np.zeros(size, bool)
     for row, term in enumerate(terms):
         answers[row, : len(term[0])], has_values[row] = term
-    return Terms(answers, has_values)
+    return Terms(stand_in(answers), stand_in(has_values))

@@ -32,12 +32,12 @@ class Terms(NamedTuple):
     """A list of terms.
 
     Attributes:
-        answers: Shape (terms, MAX_ORDER), padded on the right with twice the number of splits. A parity's are all yes.
+        answers: Padded on the right with twice the number of splits. A parity's are all yes.
         has_values: Whether each is a hyperedge with values, and not a parity.
     """
 
-    answers: AnyArray
-    has_values: AnyArray
+    answers: Answers
+    has_values: Bool[Array, " terms"]
 
     @property
     def size(self) -> int:
@@ -54,7 +54,7 @@ class Terms(NamedTuple):
         return lax.reduce(parts, np.uint32(0), lax.bitwise_xor, (1,)) ^ kind
 
 
-def hash_of_answer(answers: Int[Array, "..."]) -> UInt32[Array, "..."]:
+def hash_of_answer(answers: Int[AnyArray, "..."]) -> UInt32[Array, "..."]:
     return scramble(answers.astype(jnp.uint32) + 1)
 
 
@@ -146,7 +146,7 @@ class Scaling(NamedTuple):
         return slice(1, 1 + self.linear_part.shape[1])
 
 
-def members(columns: Int[Array, "terms order"], width: int) -> Float[Array, "terms columns"]:
+def members(columns: Int[AnyArray, "terms order"], width: int) -> Float[Array, "terms columns"]:
     """1 where a term holds a column."""
     return (columns[:, :, None] == jnp.arange(width, dtype=columns.dtype)).any(1).astype(jnp.float32)
 

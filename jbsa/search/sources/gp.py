@@ -13,9 +13,9 @@ from jbsa.core.pytrees import pytree
 from jbsa.core.types import Count, Key, Mask, Rows
 from jbsa.data.levelling import levelled, standardised
 from jbsa.models import gp
-from jbsa.models.gp import GPState, Posterior, Window
+from jbsa.models.gp import GPState, Window
 from jbsa.search import acquisition
-from jbsa.search.acquisition import Candidates
+from jbsa.search.acquisition import Candidates, Goal
 from jbsa.search.archive import hashes_of
 from jbsa.search.sources.source import ROUND, Context, Offer, Refit, Source
 from jbsa.space.domain import Domain
@@ -48,13 +48,13 @@ class GaussianProcess(Source[GPSourceState]):
     def refit(self, key: Key, state: GPSourceState, context: Context, refit: Refit) -> GPSourceState:
         domain, rule, num_told = context.domain, refit.rule, context.archive.num_told
         window = window_of(context, WIDE_WINDOW if (refit.size or 0) > ROUND else WINDOW)
-        model, posterior, candidates = _fit_and_search(key, state, domain, window, num_told, context.noisy)
-        if rule is not None and (listed := rule.shortlist(context, partial(_score, posterior, domain))) is not None:
-            candidates = _scored(posterior, domain, listed)
+        model, goal, candidates = _fit_and_search(key, state, domain, window, num_told, context.noisy)
+        if rule is not None and (listed := rule.shortlist(context, partial(_score, goal, domain))) is not None:
+            candidates = _scored(goal, domain, listed)
         mask = _are_worth_picking(context, candidates, window)
         if rule is not None:
             mask = rule.allowed(Offer(candidates.rows, mask)).mask
-        offer = _pick(posterior, domain, candidates, mask, _FEW_PICKS if refit.size is None else ROUND)
+        offer = _pick(goal, domain, candidates, mask, _FEW_PICKS if refit.size is None else ROUND)
         return GPSourceState(model, num_told, offer)
 
 
@@ -67,9 +67,9 @@ def window_slots(context: Context, size: int) -> Int[Array, " size"]:
     merit = jnp.where(outcomes.is_feasible, context.incumbent.gains(outcomes), -1e13 * (1 + outcomes.violation))
     leaders = lax.top_k(jnp.where(archive.is_told, jnp.maximum(merit, -1e38), -jnp.inf), size // 2)[1]
     is_leader = jnp.zeros(archive.capacity, bool).at[leaders].set(archive.is_told[leaders])
-    age = (archive.num_rows - archive.index).astype(jnp.float32)
-    slots = lax.top_k(jnp.where(archive.index < 0, -jnp.inf, jnp.where(is_leader, 0, -age)), size)[1]
-    return slots[jnp.argsort(archive.index[slots])]
+    age = (archive.num_rows - archive.arrival).astype(jnp.float32)
+    slots = lax.top_k(jnp.where(archive.arrival < 0, -jnp.inf, jnp.where(is_leader, 0, -age)), size)[1]
+    return slots[jnp.argsort(archive.arrival[slots])]
 
 
 @stage(1)
@@ -83,13 +83,14 @@ def window_of(context: Context, size: int) -> Window:
     excess = jnp.where(is_valid, outcomes.violation, 0)
     excess /= jnp.maximum(excess.sum() / jnp.maximum((excess > 0).sum(dtype=jnp.float32), 1), 1e-37)
     has_both = is_feasible.any() & (is_told & ~is_feasible).any()
-    infeasibility = jnp.where(is_feasible, -0.5, 0.5 + 2 * jnp.log1p(excess / 2)) * (is_told & has_both)
+    # How far inside a constraint a row lies is not known. A small depth errs on the side of feasible rows.
+    infeasibility = jnp.where(is_feasible, -0.25, 0.5 + 2 * jnp.log1p(excess / 2)) * (is_told & has_both)
     return Window(
         rows=context.domain.unpack(archive.words[slots]),
         y=jnp.where(is_feasible.any(), levelled(outcomes, is_valid).y, standardised(-excess, is_valid) * is_valid),
         infeasibility=infeasibility.astype(jnp.float32),
         is_told=is_told,
-        is_waiting=archive.index[slots] >= archive.num_told,
+        is_waiting=archive.arrival[slots] >= archive.num_told,
         may_be_best=jnp.where(is_feasible.any(), is_feasible, is_valid),
     )
 
@@ -97,12 +98,12 @@ def window_of(context: Context, size: int) -> Window:
 @stage(5, load=Load.MODERATE)
 def _fit_and_search(
     key: Key, state: GPSourceState, domain: Domain, window: Window, num_told: Count, noisy: bool
-) -> tuple[GPState, Posterior, Candidates]:
+) -> tuple[GPState, Goal, Candidates]:
     doublings = jnp.log2(jnp.maximum(num_told, 1) / jnp.maximum(state.num_told, 2))
     passes = jnp.clip(jnp.round(1 + 2 * doublings), 1, _MOST_PASSES).astype(jnp.int32)
     model, posterior = gp.fit(state.model, domain, window, noisy, passes)
-    posterior = acquisition.with_margin(key, posterior, domain, window)
-    return model, posterior, acquisition.maximise(key, posterior, domain, window)
+    goal = acquisition.goal_of(key, posterior, domain, window)
+    return model, goal, acquisition.maximise(key, goal, domain, window)
 
 
 @stage(load=Load.MODERATE)
@@ -113,12 +114,12 @@ def _are_worth_picking(context: Context, candidates: Candidates, window: Window)
 
 
 @stage(load=Load.MODERATE)
-def _score(posterior: Posterior, domain: Domain, rows: Rows) -> Array:
-    return acquisition.score(posterior, domain, rows)
+def _score(goal: Goal, domain: Domain, rows: Rows) -> Array:
+    return acquisition.score(goal, domain, rows)
 
 
-def _scored(posterior: Posterior, domain: Domain, offer: Offer) -> Candidates:
-    return Candidates(offer.rows, jnp.where(offer.mask, _score(posterior, domain, offer.rows), -jnp.inf))
+def _scored(goal: Goal, domain: Domain, offer: Offer) -> Candidates:
+    return Candidates(offer.rows, jnp.where(offer.mask, _score(goal, domain, offer.rows), -jnp.inf))
 
 
 _pick = stage(4, load=Load.MODERATE)(acquisition.pick)

@@ -177,13 +177,13 @@ def _training_data(context: Context, splits: Splits, since: Count, size: int) ->
     y = standardised(y - _PENALTY * standardised(violations / jnp.maximum(violations.max(), 1e-37), usual), usual)
     # On a CPU spare room costs nothing, and saves compiling again when the archive grows.
     data = Data.of(splits, context.domain.unpack(archive.words[slots]), y, usual, room if on_accelerator() else size)
-    return data, data.blocked(archive.index[slots] >= since) & data.valid
+    return data, data.blocked(archive.arrival[slots] >= since) & data.valid
 
 
 class _Round(NamedTuple):
     """The state between rounds of growth. `forecast` is what the model predicted before the first."""
 
-    index: Count
+    number: Count
     goes_on: Flag
     model: Model
     noise: Scalar
@@ -207,15 +207,15 @@ def _revised(
 
     def step(last: _Round) -> _Round:
         model, fit = models.fit(last.model, data, splits, regression.conjugate_gradient_fit)
-        model, discovered = models.grow(HashRng(key, last.index), model, fit, data, domain, splits, known_links)
+        model, discovered = models.grow(HashRng(key, last.number), model, fit, data, domain, splits, known_links)
         pays = (discovered > _DISCOVERY) | (fit.noise < _NOISE_FALL * last.noise)
-        forecast = jnp.where(last.index == 0, fit.forecast, last.forecast)
-        new = _Round(last.index + 1, pays & (last.index + 1 < _MOST_ROUNDS), model, fit.noise, forecast)
+        forecast = jnp.where(last.number == 0, fit.forecast, last.forecast)
+        new = _Round(last.number + 1, pays & (last.number + 1 < _MOST_ROUNDS), model, fit.noise, forecast)
         return in_its_lanes(last.goes_on, new, last)
 
     start = _Round(jnp.int32(0), jnp.bool_(True), model, progress.noise, data.y)
     end = lax.while_loop(lambda now: largest_lane(now.goes_on), step, start)
-    progress = _tested(progress, data, end.forecast, is_fresh, num_told)._replace(noise=end.noise, rounds=end.index)
+    progress = _tested(progress, data, end.forecast, is_fresh, num_told)._replace(noise=end.noise, rounds=end.number)
     return end.model, progress
 
 
