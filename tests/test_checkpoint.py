@@ -142,3 +142,16 @@ def test_ctrl_c_in_the_command_prints_the_best_so_far(tmp_path):
         report = json.loads(child.stdout.read())
     assert (child.returncode, report["message"]) == (130, "interrupted")
     assert report["value"] == jbsa.problems.trap(45)([bit == "1" for bit in report["x"]])
+
+
+def test_the_sources_of_rows_are_stored_by_name(tmp_path):
+    optimizer = jbsa.Optimizer(30)
+    for _ in range(3):
+        optimizer.tell(optimizer.ask().sum(1))
+    optimizer.save(tmp_path / "a.npz")
+    sources = ["uniform"] * 6 + ["GaussianProcess"] * 4
+    assert jbsa.Optimizer.load(tmp_path / "a.npz").result.log.sources.tolist() == sources
+
+    header, arrays = files.read(tmp_path / "a.npz")
+    files.write(tmp_path / "a.npz", header | {"sources": ["Gone"] * len(header["sources"])}, arrays)
+    assert jbsa.Optimizer.load(tmp_path / "a.npz").result.log.sources.tolist() == ["uniform"] * 6 + ["given"] * 4

@@ -1,5 +1,6 @@
 """What every algorithm must do. Add a new one to `CASES`."""
 
+import functools
 import re
 
 import chex
@@ -30,9 +31,11 @@ def trap(seed=0):
 
 def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(name, briefly):
     factory, rate, values = CASES[name]
+    if name == "auto":  # full batches reach the local source
+        factory = functools.partial(factory, batch_size=32)
 
     def solve(key, value, problem):
-        return jbsa.run(key, factory(N, **{rate: value}), problem, GENERATIONS)
+        return jbsa.run(key, factory(N, **{rate: value}), problem, 12)
 
     inputs = KEYS[np.array([0, 1, 0])], jnp.array(values)[np.array([0, 0, 1])]
     with jax.checking_leaks(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):

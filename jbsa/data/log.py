@@ -108,6 +108,12 @@ def names_of(source: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     return np.array([*names, "replicate", "uniform", "given"], object)[source]
 
 
+def renumbered(source: np.ndarray, old_names: list[str], names: tuple[str, ...]) -> np.ndarray:
+    """The column `source` of a file, for a method that may have other sources by now."""
+    numbers = [names.index(name) if name in names else GIVEN for name in old_names]
+    return np.array([*numbers, REPLICATE, UNIFORM, GIVEN], np.int8)[source]
+
+
 def packed(x: SameArray) -> SameArray:
     """Rows of indices as a log keeps them: Booleans go eight to a byte."""
     if x.dtype != bool:

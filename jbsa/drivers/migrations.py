@@ -24,6 +24,7 @@ def read_current(path: Path) -> tuple[Header, Arrays]:
 
 
 def _from_version_2(header: Header, old: Arrays) -> Arrays:
+    header["sources"] = []
     kept = "best_x", "evaluations", "invalid", "improved_at", "generation", "started", "fractional", "x0"
     new = {name: old[name] for name in (*kept, "history.evaluations", "history.lengths") if name in old}
     new |= {"best_outcome": old["best_score"][:, None], "history.best_outcome": old["history.best_score"][:, None]}
@@ -50,12 +51,11 @@ def _log_of_seed(header: Header, old: Arrays, seed: int) -> Arrays:
     statuses = Status.OBSERVED, Status.TOLD, Status.EVALUATED, Status.WAITING
     status = np.repeat(statuses, [observed, len(told) - observed, len(untold), len(waiting)])
     told_kind = np.full(len(told), Kind.DOUBLE if old["fractional"][seed] else Kind.INTEGER)
+    keys = np.concatenate([own("log", "scores"), own("paid", "scores"), Outcomes.invalid(len(waiting)).key])
     return {
         "number": np.arange(len(status)),
         "x": np.concatenate([told, untold, waiting]),
-        "outcomes": np.concatenate([own("log", "scores"), own("paid", "scores"), Outcomes.invalid(len(waiting)).key])[
-            :, None
-        ],
+        "outcomes": keys[:, None],
         "status": status,
         "kind": np.concatenate([told_kind, own("paid", "kind"), np.full(len(waiting), Kind.INTEGER)]),
         "source": np.full(len(status), GIVEN),

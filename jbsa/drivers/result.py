@@ -47,7 +47,7 @@ class Log:
         x: The rows: an array, or a list of rows of labels.
         values: Theirs, in the user's sign; NaN for a row that failed.
         violations: How far each breaks the constraints; zero if it is feasible, and NaN if it failed.
-        sources: The name of what proposed each, such as "GaussianProcess"; "given" if the method did not.
+        sources: The name of what proposed each, such as "GaussianProcess"; "given" if none of the method's sources did.
     """
 
     values: np.ndarray

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jbsa.core.pytrees import concatenate
-from jbsa.data.log import Growing, Log, Status, packed
+from jbsa.data.log import Growing, Log, Status, packed, renumbered
 from jbsa.data.outcomes import Outcomes
 from jbsa.drivers.files import Arrays, Header, unpacking
 from jbsa.drivers.identity import scheme_of
@@ -26,7 +26,8 @@ def cache_scheme(run: Run) -> str:
 
 def header_of(runs: list[Run], identity: Header) -> Header:
     objectives = [{"name": "value", "sense": identity["sense"]}]
-    return {"identity": identity, "objectives": objectives, "scheme": cache_scheme(runs[0])}
+    sources = list(runs[0].algorithm.source_names)
+    return {"identity": identity, "objectives": objectives, "sources": sources, "scheme": cache_scheme(runs[0])}
 
 
 def pack_runs(runs: list[Run]) -> Arrays:
@@ -66,6 +67,7 @@ def unpack_runs(path: Path, header: Header, arrays: Arrays, fresh: list[Run]) ->
     runs = []
     with unpacking(path):
         columns = {name: arrays[f"log.{name}"] for name in _LOG}
+        columns["source"] = renumbered(columns["source"], header["sources"], fresh[0].algorithm.source_names)
         log = Log.of(packed(arrays["log.x"]), _loaded(arrays["log.outcomes"]), **columns)
         history = Records(arrays["history.evaluations"], _loaded(arrays["history.best_outcome"]))
         tables = zip(fresh, _parts(log, arrays["log.lengths"]), _parts(history, arrays["history.lengths"]), strict=True)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jbsa.core.hash_rng import HashRng
 from jbsa.core.pytrees import concatenate, take
-from jbsa.core.types import Scalar
+from jbsa.core.types import Flag, Scalar
 from jbsa.models.hyperedges import design, evidence
 from jbsa.models.hyperedges.design import CHUNK, Data, PerRow
 from jbsa.models.hyperedges.evidence import Prior
@@ -125,13 +125,18 @@ def _search(data: Data, splits: Splits, residual: PerRow, products: Products, n:
     columns = linear / (1 + splits.odds[:-1]), linear, is_usable.astype(jnp.float32)
     start = _Beam(jnp.asarray(singles), *(jnp.pad(column, (0, width - padding)) for column in columns))
 
-    def deepen(beam: _Beam, _: None) -> tuple[_Beam, _Beam]:
-        own = design.correlate_neighbours(data, splits, Terms(beam.answers, jnp.ones(width, bool)), width, residual)
-        deeper = _extended(data, splits, beam, own, with_constant)
+    # A single answer's sign is that of its split's linear term, or the opposite, so its products are at hand.
+    of_splits = products[1 : 1 + splits.size]
+    of_singles = jnp.pad(jnp.stack([-of_splits, of_splits], 1).reshape(padding, -1), [(0, width - padding), (0, 0)])
+
+    def deepen(beam: _Beam, is_first: Flag) -> tuple[_Beam, _Beam]:
+        terms = Terms(beam.answers, jnp.ones(width, bool))
+        own = design.correlate_neighbours(data, splits, terms, jnp.where(is_first, 0, width), residual)
+        deeper = _extended(data, splits, beam, jnp.where(is_first, of_singles, own), with_constant)
         return deeper, deeper
 
     # Pairs are left to the parities.
-    levels = take(lax.scan(deepen, start, length=_DEEPEST - 1)[1], slice(1, None))
+    levels = take(lax.scan(deepen, start, jnp.arange(_DEEPEST - 1) == 0)[1], slice(1, None))
     answers, z = levels.answers.reshape(-1, MAX_ORDER), levels.z.ravel()
     orders = jnp.asarray(np.repeat(np.arange(3, _DEEPEST + 1, dtype=np.int32), width))
     log_odds = z * z / 2 + evidence.log_prior_alone(n, orders, _rarity_and_variance(splits, answers)[0], prior)

@@ -32,6 +32,7 @@ _PENALTY = 2  # the deviation that violations get beside the values' 1
 _MOST_ROUNDS = 12
 _DISCOVERY = 0.03  # a round whose new terms explain this share of the residual is followed by another
 _NOISE_FALL = 0.75  # as is a round that shrinks the noise by this factor
+_SLIGHT_FALL = 0.99
 _OPTIMA_WHILE_LEARNING = 0.03  # the chance of offering each optimum but the best
 _WORTH_SEARCHING = 0.5  # the accuracy above which every refit is followed by a search
 _ROWS_A_SWEEP = 16  # evaluations, for each sweep of the model's anneal
@@ -208,7 +209,9 @@ def _revised(
     def step(last: _Round) -> _Round:
         model, fit = models.fit(last.model, data, splits, regression.conjugate_gradient_fit)
         model, discovered = models.grow(HashRng(key, last.number), model, fit, data, domain, splits, known_links)
-        pays = (discovered > _DISCOVERY) | (fit.noise < _NOISE_FALL * last.noise)
+        # Terms that are found and dropped again would keep it going, so the last finds must have lowered the noise.
+        has_paid = (last.number == 0) | (fit.noise < _SLIGHT_FALL * last.noise)
+        pays = ((discovered > _DISCOVERY) & has_paid) | (fit.noise < _NOISE_FALL * last.noise)
         forecast = jnp.where(last.number == 0, fit.forecast, last.forecast)
         new = _Round(last.number + 1, pays & (last.number + 1 < _MOST_ROUNDS), model, fit.noise, forecast)
         return in_its_lanes(last.goes_on, new, last)
