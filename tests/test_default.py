@@ -57,7 +57,7 @@ def test_observed_rows_are_used_and_not_counted():
     fun = Logged(trap)
     result = search(fun, observed=(UNIFORM, trap(UNIFORM)), target=30)
     assert result.success
-    assert result.nfev == len(np.concatenate(fun.points)) == len(result.log) - 1000 <= 100
+    assert result.nfev == len(np.concatenate(fun.points)) == len(result.log) - 1000 <= 8
     assert result.hypergraph.accuracy > 0.999
 
 

@@ -58,7 +58,7 @@ def test_each_source_alone_solves_what_it_is_for(source, fun, target, within):
 
 
 def test_every_source_keeps_the_number_of_ones():
-    log = search(lambda x: np.sin(x @ WORTH), num_ones=(4, 6), max_evaluations=1500).log
+    log = search(lambda x: np.sin(x @ WORTH), num_ones=(4, 6), max_evaluations=2600).log
     assert {"GaussianProcess", "Hyperedges", "Local", "Niches"} <= set(log.sources)
     assert set(log.x.sum(1)) == {4, 5, 6}
 

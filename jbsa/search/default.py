@@ -44,8 +44,8 @@ _ENDLESS = 2**31 - 1
 _LONGEST_IDLE = 2000
 _GP_LEAD = 96  # the rows that the GP has to itself, besides one for each split
 _REFIT_GROWTH = 1 / 16  # of the hyperedge model
-# A population improves for long before it beats the best row. So it begins late, and may stall four times as long.
-_NICHES_BEGIN, _NICHES_WEIGHT = 1024, 16.0
+# A population improves for long before it beats the best row. So it begins late, and may stall five times as long.
+_NICHES_BEGIN, _NICHES_WEIGHT = 2048, 25.0
 
 
 def default_sources(space: Space, domain: Domain, known: Knowledge | None, locality: float | Array) -> list[Source]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool
 from jbsa.core.compiled import stage
 from jbsa.core.hash_rng import HashRng
 from jbsa.core.platform import Load, on_accelerator
-from jbsa.core.pytrees import concatenate, in_its_lanes, largest_lane, like, pytree, static
+from jbsa.core.pytrees import concatenate, in_its_lanes, largest_lane, like, pytree, static, take
 from jbsa.core.types import AnyArray, Count, Flag, Key, Row, Scalar
 from jbsa.data.levelling import levelled, standardised
 from jbsa.models.hyperedges import model as models
@@ -34,6 +34,9 @@ _DISCOVERY = 0.03  # a round whose new terms explain this share of the residual 
 _NOISE_FALL = 0.75  # as is a round that shrinks the noise by this factor
 _SLIGHT_FALL = 0.99
 _OPTIMA_WHILE_LEARNING = 0.03  # the chance of offering each optimum but the best
+_DOUBTFUL_ROWS = (
+    1 / 16
+)  # the share of its uniform rows that it offers if the function has failed the test of additivity
 _WORTH_SEARCHING = 0.5  # the accuracy above which every refit is followed by a search
 _ROWS_A_SWEEP = 16  # evaluations, for each sweep of the model's anneal
 _MOST_STRETCHES = 21
@@ -78,7 +81,7 @@ class HyperedgeState(NamedTuple):
 
 @pytree
 class Hyperedges(Source[HyperedgeState]):
-    """Offers the model's optimum, then uniform rows while the model is learning, and otherwise its other optima.
+    """Offers the model's optimum, any rows of the test of additivity, some other optima, and then uniform rows.
 
     Attributes:
         known_terms, known_links: The user's prior, as in `Knowledge`.
@@ -120,8 +123,11 @@ class Hyperedges(Source[HyperedgeState]):
         chance = progress.accuracy**4 * jnp.where(is_learning, _OPTIMA_WHILE_LEARNING, 1)
         is_offered = (rng.uniform(optima.NUM_ROWS) < chance).at[0].set(True) & (progress.searched_rows > 0)
         explores = (~state.test.is_running | (state.test.lead > 0)) & (progress.accuracy < _EXACT)
-        uniform = Offer(context.domain.sample(rng, ROUND), jnp.full(ROUND, explores))
-        return concatenate(state.test.offer, Offer(state.optima.rows, is_offered), uniform)
+        is_doubtful = (state.test.lead <= 0) & ~is_learning
+        is_explored = explores & (~is_doubtful | (rng.uniform(ROUND) < _DOUBTFUL_ROWS))
+        uniform = Offer(context.domain.sample(rng, ROUND), is_explored)
+        found = Offer(state.optima.rows, is_offered)
+        return concatenate(take(found, slice(1)), state.test.offer, take(found, slice(1, None)), uniform)
 
     def update(self, key: Key, state: HyperedgeState, context: Context, evaluated: Evaluated) -> HyperedgeState:
         if self.assumes_sparsity:
