@@ -1,6 +1,8 @@
 """Settings for the tests and the docstring examples alike."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -9,6 +11,24 @@ import pytest
 from jbsa.core import platform
 
 os.environ["MPLBACKEND"] = "Agg"
+
+_PRINT_QUICK_FLAGS = """
+import jax
+from jbsa.core import platform
+
+if jax.default_backend() == "cpu":
+    options = platform.quick_compiling("cpu", platform.Load.MODERATE)
+    print(*(f"--{name}={value}".lower() for name, value in options.items() if name not in platform.SMALL_KERNELS))
+"""
+
+
+def pytest_configure():
+    """Most of the suite's time is compiling, so every program gets the quick options, unless XLA_FLAGS is set.
+
+    XLA reads its flags once, and aborts on one that it lacks. So another process finds out which it has.
+    """
+    if "XLA_FLAGS" not in os.environ:
+        os.environ["XLA_FLAGS"] = subprocess.check_output([sys.executable, "-c", _PRINT_QUICK_FLAGS], text=True).strip()
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +41,7 @@ def data():
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_each_program_once(tmp_path_factory):
-    """Compiling is most of the suite's time, so workers and child processes share a cache."""
+    """Workers and child processes share a cache."""
     base = tmp_path_factory.getbasetemp()
     cache = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)

@@ -11,7 +11,7 @@ import pytest
 from hosts import Logged, N, rugged
 
 import jbsa
-from jbsa.drivers import files, storage
+from jbsa.drivers import files, identity
 
 HERE = Path(__file__).parent
 MIXING = {"method": "mixing", "jit": False, "max_evaluations": 200}
@@ -101,11 +101,19 @@ def test_an_edited_function_is_refused_and_a_noisy_one_may_go_on(tmp_path):
 def test_a_file_of_another_release_goes_on_from_its_log(tmp_path, monkeypatch):
     options = {"jit": False, "checkpoint": tmp_path / "run"}
     first = jbsa.maximize(rugged, N, max_evaluations=100, **options)
-    monkeypatch.setattr(storage, "cache_scheme", lambda run: "later")
+    monkeypatch.setattr(identity, "release", lambda: "later")
     later = jbsa.maximize(rugged, N, max_evaluations=150, **options)
     np.testing.assert_array_equal(later.log.x[:100], first.log.x)
     np.testing.assert_array_equal(later.history.best_value[: first.nit], first.history.best_value)
     assert len(np.unique(later.log.x, axis=0)) == later.nfev == 150
+
+
+@pytest.mark.parametrize("options", [{"locality": 5.0}, {"prior": [[0, 1]]}])
+def test_other_options_of_the_method_make_another_run(tmp_path, options):
+    call = {"jit": False, "checkpoint": tmp_path / "run", "max_evaluations": 8}
+    jbsa.maximize(rugged, N, **call)
+    with pytest.raises(jbsa.CheckpointError, match="the method's options"):
+        jbsa.maximize(rugged, N, method=jbsa.auto_bsa(N, **options), **call)
 
 
 def test_a_process_killed_at_random_moments_ends_like_an_unbroken_one(tmp_path):

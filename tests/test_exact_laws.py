@@ -19,7 +19,6 @@ from jbsa.mcmc.samplers.metropolis import Metropolis
 from jbsa.mcmc.samplers.sampler import Beta, Candidates, Density
 from jbsa.models.hyperedges import guide
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
 KEY, CHAINS, RNG = jax.random.key(0), 4000, np.random.default_rng(0)
 BITS, SPACE = jbsa.Space(6), jbsa.Space([3, 2, 4, 1, 3])
 TERMS = [(v, RNG.normal(size=SPACE.sizes[v])) for v in ([2, 0], [1, 2, 4], [4], [3, 0], [0, 4])]

@@ -77,7 +77,7 @@ def test_the_local_source_trades_one_item_for_another_at_a_budgets_edge():
 @pytest.mark.parametrize(("fun", "is_sparse"), [(trap, True), (lambda x: np.tanh(x @ WORTH / 4), False)])
 def test_the_test_of_additivity_tells_a_sum_of_small_terms(fun, is_sparse):
     results = [search(fun, method=only(HYPEREDGES), max_evaluations=200, seed=seed) for seed in SEEDS]
-    verdicts = [bool(result.state.search.states[0].test.lead > 0) for result in results]
+    verdicts = [bool(result.state.search.states[0].test.net_additive > 0) for result in results]
     assert verdicts.count(is_sparse) >= 9
 
 
@@ -97,7 +97,7 @@ def test_offers_take_turns_by_their_shares_and_yield_those_that_they_cannot_use(
     @jax.jit
     @jax.vmap
     def counts(key, usable):
-        chosen = shares.take_turns(HashRng(key), offer_of, usable, claims, 15)
+        chosen = shares.times(HashRng(key), offer_of, usable, claims).argsort()[:15]
         return jnp.bincount(jnp.asarray(offer_of)[chosen], length=3)
 
     keys = jax.random.split(jax.random.key(0), 500)
@@ -134,6 +134,21 @@ def test_a_new_source_takes_part_on_the_host_and_under_jit():
         assert result.success
         assert result.log.sources[result.log.values.argmax()] == "Opposite"
         assert result.state.search.states[1] == result.nfev
+
+
+@pytree
+class Counting(Source):
+    """Offers the numbers from 0 on in binary, and leaves noise in the padding."""
+
+    def propose(self, key, state, context):
+        bits = (jnp.arange(ROUND)[:, None] >> jnp.arange(context.domain.width)) & 1
+        return Offer(jnp.where(context.domain.is_free, bits, HashRng(key).coins(*bits.shape)), jnp.ones(ROUND, bool))
+
+
+def test_no_row_is_repeated_or_held_back_when_sources_offer_the_same():
+    log = search(lambda x: np.zeros(len(x)), method=only(Counting(weight=1e-6), Counting()), max_evaluations=60).log
+    assert (log.x[:6] @ 2 ** np.arange(30)).tolist() == list(range(6))
+    assert len(np.unique(log.x, axis=0)) == 60
 
 
 @pytree

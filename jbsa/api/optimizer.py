@@ -184,7 +184,7 @@ class Optimizer:
         """
         path = checks.output_path("path", path)
         header, arrays = read_current(path)
-        check_identity(path, header, {"kind": "Optimizer"}, False)
+        check_identity(path, header, {"kind": "Optimizer"})
         identity = header["identity"]
         options = (
             header["options"]
@@ -195,7 +195,7 @@ class Optimizer:
             if options[name] is None:
                 raise ValueError(f"{path} was saved with {what}; pass it again as {name}")
         optimizer = cls(**{"x0": Space.of(options["n"]).decode(arrays["x0"]) if "x0" in arrays else None} | options)
-        check_identity(path, header, optimizer._identity, header.get("scheme") == storage.cache_scheme(optimizer._run))
+        check_identity(path, header, optimizer._identity)
         optimizer._run = storage.unpack_runs(path, header, arrays, [optimizer._run])[0].within(optimizer._limits)
         optimizer._last_numbers = arrays["last_asked"]
         return optimizer

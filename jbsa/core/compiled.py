@@ -86,6 +86,9 @@ def compiled(
     return lambda fun: Program(fun, static, large, options, inline)
 
 
-def stage(*static: int, load: Load = Load.BRIEF) -> Callable[[Any], Program]:
-    """A decorator for one stage of a generation: a program of its own on the host, and inlined under a trace."""
+def stage(static: tuple[int, ...] = (), load: Load = Load.BRIEF) -> Callable[[Any], Program]:
+    """A decorator for one stage of a generation: a program of its own on the host, and inlined under a trace.
+
+    `static` are the places of the arguments that are part of the program.
+    """
     return compiled(*static, options=load, inline=True)

@@ -1,4 +1,4 @@
-"""`Log`: the table of a run's evaluations, which the driver keeps for every method."""
+"""`Log`: the table of a run's evaluations. It has all of them for a frugal method, and else the improvements."""
 
 import dataclasses
 import enum
@@ -39,7 +39,7 @@ class Kind(enum.IntEnum):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Log:
-    """A table on the host, with one row for each evaluation. Index it as you would an array.
+    """A table on the host, with one row for each evaluation. Index it with a slice, a mask or a list of places.
 
     Attributes:
         number: Of each row, in the order in which rows were handed out or given. No number is used twice.
@@ -110,6 +110,8 @@ def names_of(source: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
 
 def renumbered(source: np.ndarray, old_names: list[str], names: tuple[str, ...]) -> np.ndarray:
     """The column `source` of a file, for a method that may have other sources by now."""
+    if tuple(old_names) == names:
+        return source
     numbers = [names.index(name) if name in names else GIVEN for name in old_names]
     return np.array([*numbers, REPLICATE, UNIFORM, GIVEN], np.int8)[source]
 
@@ -134,7 +136,7 @@ def _as_items(rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}").ravel()
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, repr=False)
 class Growing(Generic[Table]):
     """A table as a linked list of its parts, so that adding a part copies nothing and changes nothing."""
 

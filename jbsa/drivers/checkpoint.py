@@ -39,7 +39,7 @@ class Checkpoint:
         if not self.path.exists():
             return fresh
         header, arrays = read_current(self.path)
-        check_identity(self.path, header, self.identity, header.get("scheme") == storage.cache_scheme(fresh[0]))
+        check_identity(self.path, header, self.identity)
         runs = storage.unpack_runs(self.path, header, arrays, fresh)
         layout = _record_type(fresh[0].algorithm.variables)
         records = np.frombuffer(b"".join(Journal(self.path, header.get("token", "")).read(layout.itemsize)), layout)

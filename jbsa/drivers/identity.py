@@ -1,6 +1,7 @@
 """What makes one run another. Its limits do not, so that a run can be extended."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import numbers
@@ -71,10 +72,17 @@ def data_in(args: tuple[Any, ...]) -> Iterator[Any]:
             yield leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
 
 
+@functools.cache
+def release() -> str:
+    """A hash of jbsa's own source. Private fields mean the same only while this is the same."""
+    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
+    return fingerprint([__version__, *(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)])
+
+
 def scheme_of(*trees: Any) -> str:
     """It changes with the release, and with the private fields of an algorithm, its state or a problem."""
     names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(trees)]
-    return fingerprint([__version__, names])
+    return fingerprint([release(), names])
 
 
 def identity_of(algorithm: Algorithm, sense: str, key: jax.Array, limits: Limits) -> dict[str, Any]:
@@ -92,8 +100,9 @@ def identity_of(algorithm: Algorithm, sense: str, key: jax.Array, limits: Limits
     }
 
 
-def check_identity(path: Path, header: dict[str, Any], identity: dict[str, Any], same_release: bool) -> None:
+def check_identity(path: Path, header: dict[str, Any], identity: dict[str, Any]) -> None:
     """A run may turn out to be noisy. What an older format did not record is not compared."""
+    same_release = header.get("release") == release()
     for name, wanted in identity.items():
         found = header["identity"].get(name, None if name == "space" else wanted)
         if found != wanted and (same_release or name not in PRIVATE) and (name, wanted) != ("noisy", True):

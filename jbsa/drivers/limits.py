@@ -59,7 +59,7 @@ class Limits(NamedTuple):
         return self._replace(target=_rounded(self.target, dtype))
 
 
-@stage(3)
+@stage(static=(3,))
 def stop_of(algorithm: Algorithm, limits: Limits, state: State, can_grow: bool) -> Array:
     """The `Stop` that holds for a state."""
     waited = state.evaluations - state.improved_at

@@ -12,7 +12,7 @@ from jbsa.core.pytrees import concatenate
 from jbsa.data.log import Growing, Log, Status, packed, renumbered
 from jbsa.data.outcomes import Outcomes
 from jbsa.drivers.files import Arrays, Header, unpacking
-from jbsa.drivers.identity import scheme_of
+from jbsa.drivers.identity import release, scheme_of
 from jbsa.drivers.runs import Records, Run
 
 T = TypeVar("T")
@@ -25,9 +25,13 @@ def cache_scheme(run: Run) -> str:
 
 
 def header_of(runs: list[Run], identity: Header) -> Header:
-    objectives = [{"name": "value", "sense": identity["sense"]}]
-    sources = list(runs[0].algorithm.source_names)
-    return {"identity": identity, "objectives": objectives, "sources": sources, "scheme": cache_scheme(runs[0])}
+    return {
+        "identity": identity,
+        "objectives": [{"name": "value", "sense": identity["sense"]}],
+        "sources": list(runs[0].algorithm.source_names),
+        "release": release(),
+        "scheme": cache_scheme(runs[0]),
+    }
 
 
 def pack_runs(runs: list[Run]) -> Arrays:

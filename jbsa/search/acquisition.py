@@ -53,15 +53,15 @@ class Goal(NamedTuple):
 def goal_of(key: Key, posterior: Posterior, domain: Domain, window: Window) -> Goal:
     """Aim higher while the best row stays the same, and take care while most rows are infeasible.
 
-        margin = u * min(stall / single changes, 1) * the prior deviation,  u ~ Uniform(0, 1)
+        margin = u * min(rows since the best / neighbours of a row, 1) * the prior deviation,  u ~ Uniform(0, 1)
 
-    Plain expected improvement spends its rows on tiny gains around a local optimum. A stall as long as the number of
-    single changes is the sign of one, and a margin then favours rows that might gain much.
+    Plain expected improvement spends its rows on tiny gains around a local optimum. As many fruitless rows as a row
+    has neighbours are the sign of one, and a margin then favours rows that might gain much.
     """
     age = window.is_told.sum() - jnp.cumsum(window.is_told)  # the told rows after each one
-    stall = age[jnp.where(window.may_be_best, window.y, -jnp.inf).argmax()].astype(jnp.float32)
-    share = HashRng(key).uniform(1)[0] * jnp.minimum(stall / domain.num_changes, 1)
-    margin = share * jnp.sqrt(posterior.amplitude[VALUE])
+    rows_since_best = age[jnp.where(window.may_be_best, window.y, -jnp.inf).argmax()].astype(jnp.float32)
+    fraction = HashRng(key).uniform(1)[0] * jnp.minimum(rows_since_best / domain.num_neighbours, 1)
+    margin = fraction * jnp.sqrt(posterior.amplitude[VALUE])
     is_latest = window.is_told & (age < _LATEST)
     return Goal(posterior, posterior.incumbent + margin, 2 * (is_latest & window.may_be_best).sum() < is_latest.sum())
 

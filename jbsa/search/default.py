@@ -23,7 +23,7 @@ from jbsa.search import archive as archives
 from jbsa.search import generation, racing
 from jbsa.search.algorithm import Algorithm, Batch, Info, State, recorded, shape_of, value_of
 from jbsa.search.archive import Archive, hashes_of
-from jbsa.search.generation import Method, Round, Search
+from jbsa.search.generation import Round, Search, Setup
 from jbsa.search.replicates import best_by_mean
 from jbsa.search.sources import gp
 from jbsa.search.sources.gp import GaussianProcess
@@ -49,7 +49,7 @@ _NICHES_BEGIN, _NICHES_WEIGHT = 2048, 25.0
 
 
 def default_sources(space: Space, domain: Domain, known: Knowledge | None, locality: float | Array) -> list[Source]:
-    """The sources of `auto_bsa`. Of two that offer the same row, the earlier one is credited with it."""
+    """The sources of `auto_bsa`. Those whose models cannot hold the space are left out."""
     sources: list[Source] = []
     if (splits := domain.splits()) is not None:
         min_rows = _GP_LEAD + splits.size
@@ -57,7 +57,7 @@ def default_sources(space: Space, domain: Domain, known: Knowledge | None, local
         sources += _hyperedge_sources(splits, known, min_rows, first_refit, _REFIT_GROWTH)
     if space.sizes.sum() <= _MAX_GP_VALUES:
         sources.append(GaussianProcess(first_refit=4))
-    # The GP searches near the best row better, while its window holds every row and has one for each single change.
+    # The local source waits until the GP's window is full, unless a row has more neighbours than the window holds.
     has_few_changes = (space.sizes - 1).sum() <= gp.WINDOW
     sources.append(Local(min_rows=gp.WINDOW if has_few_changes else 2, weight=locality))
     if splits is not None:
@@ -72,7 +72,7 @@ class AutoBSA(Algorithm):
     Attributes:
         fixed_batch: None lets batches grow with the run.
         capacity: Of the archive, at first.
-        max_rows: As in `Method`.
+        max_rows: As in `Setup`.
     """
 
     sources: tuple[Source, ...]
@@ -87,8 +87,8 @@ class AutoBSA(Algorithm):
         return self.unconstrained_domain.with_num_ones(self.num_ones)
 
     @property
-    def method(self) -> Method:
-        return Method(domain=self.domain, sources=self.sources, noisy=self.noisy, max_rows=self.max_rows)
+    def setup(self) -> Setup:
+        return Setup(domain=self.domain, sources=self.sources, noisy=self.noisy, max_rows=self.max_rows)
 
     @property
     def batch_size(self) -> int:
@@ -99,22 +99,22 @@ class AutoBSA(Algorithm):
         return self.batch_size  # replicates take the place of new rows
 
     def start(self, key: Key) -> Search:
-        return generation.init(key, self.method, self.capacity)
+        return generation.init(key, self.setup, self.capacity)
 
     def next_batch(self, key: Key, state: State, control: Control) -> tuple[Batch, State]:
         return self.batch_of(key, state, Refit(control, None, self.fixed_batch))
 
     def batch_of(self, key: Key, state: State, refit: Refit, waiting: Batch | None = None) -> tuple[Batch, State]:
         """`refit.size` rows, or by default one round, unlike those that were told and those that are `waiting`."""
-        method, rule, size = self.method, refit.rule, refit.size
+        setup, rule, size = self.setup, refit.rule, refit.size
         search = state.search
         told = search.archive
         if waiting is not None:
-            search = search._replace(archive=_with_waiting(method.domain, told, waiting))
+            search = search._replace(archive=_with_waiting(setup.domain, told, waiting))
 
         def one_round(search: Search, wanted: Count) -> tuple[Round, Search]:
-            replicates = state.race and _replicates(method.domain, state.race, state.evaluations, wanted, search.idle)
-            return generation.propose(key, method, search, wanted, replicates, refit)
+            replicates = state.race and _replicates(setup.domain, state.race, state.evaluations, wanted, search.idle)
+            return generation.propose(key, setup, search, wanted, replicates, refit)
 
         wanted = generation.batch_size(state.evaluations, told.num_told) if size is None else stand_in(np.int32(size))
         if size is None and rule is None:
@@ -122,7 +122,7 @@ class AutoBSA(Algorithm):
         else:
             width = self.batch_size if size == self.fixed_batch else -(-(size or 1) // ROUND) * ROUND
             chosen, search = self._in_rounds(one_round, search, wanted, width, refit)
-        batch = _as_batch(method.domain, chosen, self.n, state.best_x.dtype)
+        batch = _as_batch(setup.domain, chosen, self.n, state.best_x.dtype)
         return batch, state._replace(search=search._replace(archive=told))
 
     def _in_rounds(
@@ -153,12 +153,12 @@ class AutoBSA(Algorithm):
 
     def learn(self, key: Key, state: State, batch: Batch, told: Outcomes, control: Control) -> tuple[State, Info]:
         state, info = recorded(state, batch, told)
-        method = self.method
-        chosen, told = _as_round(method.domain, batch, told)
-        search = generation.learn(key, method, state.search, chosen, told, control)
+        setup = self.setup
+        chosen, told = _as_round(setup.domain, batch, told)
+        search = generation.learn(key, setup, state.search, chosen, told, control)
         if self.noisy:
             search = search._replace(
-                incumbent=_recommended(method.domain, search.incumbent, state.best_x, state.best_outcome)
+                incumbent=_recommended(setup.domain, search.incumbent, state.best_x, state.best_outcome)
             )
         return state._replace(search=search), info
 
@@ -266,7 +266,7 @@ def _with_waiting(domain: Domain, archive: Archive, waiting: Batch) -> Archive:
     return archive.with_waiting(domain, domain.to_rows(waiting.x), waiting.mask)
 
 
-@stage(2, 3)
+@stage(static=(2, 3))
 def _as_batch(domain: Domain, chosen: Round, n: int, dtype: np.dtype) -> Batch:
     """Rows that are not real repeat the first, since a compiled function is called on them too."""
     rows = jnp.where(chosen.mask[:, None], chosen.rows, chosen.rows[0])
@@ -319,7 +319,7 @@ def _without_repeats(domain: Domain, archive: Archive, batch: Batch) -> Batch:
     return batch._replace(mask=archive.are_new(hashes_of(domain.pack(domain.to_rows(batch.x))), batch.mask))
 
 
-@stage(0)
+@stage(static=(0,))
 def _count_strings(n: int, num_ones: Array) -> Count:
     ways = np.array([min(math.comb(n, min(k, n - k, 32)), 2**20) for k in range(n + 1)], np.float32)
     count = jnp.where((jnp.arange(n + 1) >= num_ones[0]) & (jnp.arange(n + 1) <= num_ones[1]), ways, 0).sum()
@@ -337,7 +337,7 @@ def _hyperedge_sources(
     first_refit: int,
     refit_growth: float | Array,
     max_edges: int | None = None,
-    max_rows: int | None = None,
+    max_fitted: int | None = None,
 ) -> list[Source]:
     """The source of the hyperedge model, after that of the user's prior, if that has weights."""
     model = Hyperedges(
@@ -345,7 +345,7 @@ def _hyperedge_sources(
         known_terms=known and known.terms,
         known_links=known and known.links,
         max_edges=max_edges or max(min(24 * splits.size, 4096), 3 * splits.size),
-        max_rows=max_rows or int(np.clip(200 * splits.size, 4096, 32768)),
+        max_fitted=max_fitted or int(np.clip(200 * splits.size, 4096, 32768)),
         assumes_sparsity=min_rows == 0,
         min_rows=min_rows,
         first_refit=first_refit,
@@ -436,6 +436,6 @@ def learning_bsa(
         first_refit=ROUND + splits.size,
         refit_growth=checks.real("revision_rate", revision_rate, 0, 10),
         max_edges=None if max_edges is None else checks.whole("max_edges", max_edges, space.n + 1, 2**15),
-        max_rows=None if archive_size is None else checks.whole("archive_size", archive_size, ROUND, 2**20),
+        max_fitted=None if archive_size is None else checks.whole("archive_size", archive_size, ROUND, 2**20),
     )
     return _built(LearningBSA, sources, space, domain, batch_size or ROUND, capacity)

@@ -1,6 +1,8 @@
 """One generation of the default method: `propose` fills a round of rows, and `learn` takes in their outcomes.
 
-Both are plain Python over stages. On the host each stage is a program of its own, which compiles when it is first
+A generation evaluates one batch. The batch is filled in *rounds* of at most `ROUND` rows, and usually in just one.
+
+Both functions are plain Python over stages. On the host each stage is a program of its own, compiled when it is first
 needed. Under a trace they are inlined, and the `Control` that the driver passes turns the branches into `lax`'s.
 """
 
@@ -10,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, PyTree
 
 from jbsa.core.compiled import stage
@@ -26,14 +29,14 @@ from jbsa.search.shares import Ledger, PerSource
 from jbsa.search.sources.source import ROUND, Context, Evaluated, Incumbent, Offer, Refit, Source
 from jbsa.space.domain import Domain
 
-GROWTH = 16  # a batch is this fraction of the evaluations so far
+BATCH_DIVISOR = 16  # a batch has the evaluations so far, divided by this
 FIRST_BATCH = 6
 LEAST_BATCH = 2
 _FRUITLESS_REFITS = 3  # rounds in a row without a new row, after which refitting is given up
 
 
 @pytree
-class Method:
+class Setup:
     """What stays fixed during a search.
 
     Attributes:
@@ -46,6 +49,7 @@ class Method:
     max_rows: int = static()
 
     def reaches(self, rows: int | None) -> bool:
+        """Whether the run may come to have so many rows."""
         return rows is not None and rows < self.max_rows
 
 
@@ -75,20 +79,21 @@ class Round(NamedTuple):
 
 
 def propose(
-    key: Key, method: Method, search: Search, size: Count, replicates: Offer | None, refit: Refit
+    key: Key, setup: Setup, search: Search, size: Count, replicates: Offer | None, refit: Refit
 ) -> tuple[Round, Search]:
     """At most `size` new rows, and at most `ROUND`. The `replicates` of a noisy search go first."""
-    control, rule, context = refit.control, refit.rule, _context(method, search)
-    plan = _plan(key, method, search, size, rule is not None)
+    control, rule, context = refit.control, refit.rule, _context(setup, search)
+    plan = _plan(key, setup, search, size, rule is not None)
     states, offers = list(search.states), {}
-    for number, (source, turn) in enumerate(zip(method.sources, plan.turns, strict=True)):
-        if method.reaches(source.first_refit):
+    for number, (source, turn) in enumerate(zip(setup.sources, plan.turns, strict=True)):
+        if setup.reaches(source.first_refit):
             refitted = partial(source.refit, turn.refit_key, states[number], context, refit)
             states[number] = control.when(turn.is_due, refitted, states[number])
-        if method.reaches(source.min_rows):
+        if setup.reaches(source.min_rows):
             offer = partial(_offer, source, turn.propose_key, states[number], context)
-            offers[number] = control.when(turn.has_begun, offer, _no_offer(source, method.domain), cheap=True)
-    offers[UNIFORM] = (rule and rule.shortlist(context)) or _uniform(plan.uniform_key, method.domain)
+            offers[number] = control.when(turn.has_begun, offer, _no_offer(source, setup.domain), cheap=True)
+    listed = None if rule is None else rule.shortlist(context)
+    offers[UNIFORM] = _uniform(plan.uniform_key, setup.domain) if listed is None else listed
     if replicates is not None:
         offers[REPLICATE] = replicates
     if rule is not None:
@@ -97,29 +102,30 @@ def propose(
     return chosen, search._replace(states=tuple(states), ledger=plan.ledger, last_rows=plan.num_rows, idle=idle)
 
 
-def learn(key: Key, method: Method, search: Search, chosen: Round, outcomes: Outcomes, control: Control) -> Search:
+def learn(key: Key, setup: Setup, search: Search, chosen: Round, outcomes: Outcomes, control: Control) -> Search:
     """Append any number of evaluated rows to the archive, and let each source learn from them, a round at a time."""
-    archive, rounds = _append(method.domain, search.archive, chosen, outcomes)
+    archive, rounds = _append(setup.domain, search.archive, chosen, outcomes)
 
     def learn_from(search: Search, told: _Told) -> Search:
-        evaluated, incumbent, turns = _look_at(key, method, search.incumbent, told)
+        evaluated, incumbent, turns = _move_incumbent(key, setup, search.incumbent, told)
         search = search._replace(incumbent=incumbent)
-        context, states = _context(method, search._replace(archive=archive)), list(search.states)
-        for number, (source, (own_key, has_begun)) in enumerate(zip(method.sources, turns, strict=True)):
-            if method.reaches(source.min_rows) and type(source).update is not Source.update:
+        context, states = _context(setup, search._replace(archive=archive)), list(search.states)
+        for number, (source, (own_key, has_begun)) in enumerate(zip(setup.sources, turns, strict=True)):
+            if setup.reaches(source.min_rows) and type(source).update is not Source.update:
                 updated = partial(_update, source, own_key, states[number], context, evaluated)
                 states[number] = control.when(has_begun, updated, states[number], cheap=True)
         return search._replace(
-            states=tuple(states), ledger=_settle(method, search.ledger, tuple(states), told, evaluated)
+            states=tuple(states), ledger=_update_ledger(setup, search.ledger, tuple(states), told, evaluated)
         )
 
+    # The archive does not change from round to round, so it is kept out of the loop's carry.
     search = search._replace(archive=None)  # type: ignore[arg-type]
     search = learn_from(search, rounds) if len(chosen.mask) <= ROUND else control.fold(learn_from, search, rounds)
     return search._replace(archive=archive)
 
 
-def init(key: Key, method: Method, capacity: int) -> Search:
-    domain, sources, zero = method.domain, method.sources, jnp.zeros((), jnp.int32)
+def init(key: Key, setup: Setup, capacity: int) -> Search:
+    domain, sources, zero = setup.domain, setup.sources, jnp.zeros((), jnp.int32)
     nobody = Incumbent(jnp.zeros(domain.width, jnp.int32), Outcomes.invalid().on_device(), zero)
     stall = jnp.array([source.min_rows for source in sources], jnp.float32)
     return Search(
@@ -135,13 +141,13 @@ def init(key: Key, method: Method, capacity: int) -> Search:
 @stage()
 def batch_size(evaluations: Count, num_told: Count) -> Count:
     """Small batches waste the fewest evaluations, and large ones the least time. So they grow with the run."""
-    return jnp.maximum(jnp.clip(evaluations // GROWTH, LEAST_BATCH, ROUND), FIRST_BATCH - num_told)
+    return jnp.maximum(jnp.clip(evaluations // BATCH_DIVISOR, LEAST_BATCH, ROUND), FIRST_BATCH - num_told)
 
 
-def _context(method: Method, search: Search) -> Context:
+def _context(setup: Setup, search: Search) -> Context:
     archive = search.archive
-    archive = archive.head(method.max_rows) if method.max_rows < archive.capacity else archive
-    return Context(domain=method.domain, archive=archive, incumbent=search.incumbent, noisy=method.noisy)
+    archive = archive.head(setup.max_rows) if setup.max_rows < archive.capacity else archive
+    return Context(domain=setup.domain, archive=archive, incumbent=search.incumbent, noisy=setup.noisy)
 
 
 class _Turn(NamedTuple):
@@ -162,14 +168,14 @@ class _Plan(NamedTuple):
     share_key: Key
 
 
-@stage(4)
-def _plan(key: Key, method: Method, search: Search, size: Count, has_rule: bool) -> _Plan:
+@stage(static=(4,))
+def _plan(key: Key, setup: Setup, search: Search, size: Count, has_rule: bool) -> _Plan:
     """The shares of a round, and which sources are due for a refit.
 
     A refit is due when the archive passes a power of 1 + `refit_growth`, provided that the source's shares have come
     to half a round since its last one. Vmapped seeds pass those powers together, so they share the work.
     """
-    sources, archive = method.sources, search.archive
+    sources, archive = setup.sources, search.archive
     has_begun = archive.num_told >= np.array([source.min_rows for source in sources], np.int32)
     weights = jnp.array([source.weight for source in sources], jnp.float32)
     own_shares = shares.shares_of(search.ledger, weights * has_begun)
@@ -183,7 +189,9 @@ def _plan(key: Key, method: Method, search: Search, size: Count, has_rule: bool)
     is_due = has_begun & has_grown & (archive.num_told >= first_refits) & (search.idle < _FRUITLESS_REFITS)
     is_due &= (credit >= size / 2) | has_rule  # rows that were chosen under another rule may be of no use
 
-    uniform_key, share_key, *keys = subkeys(key, 2 + 2 * len(sources), archive.num_waiting + 2**17 * search.idle)
+    # The rounds of one generation share its key, and differ in the rows that wait or in the rounds that found none.
+    round_number = archive.num_waiting + 2**17 * search.idle
+    uniform_key, share_key, *keys = subkeys(key, 2 + 2 * len(sources), round_number)
     turns = tuple(map(_Turn, has_begun, is_due, keys[::2], keys[1::2]))
     ledger = search.ledger._replace(credit=jnp.where(is_due, 0, credit))
     return _Plan(turns, own_shares, ledger, archive.num_rows, uniform_key, share_key)
@@ -191,7 +199,9 @@ def _plan(key: Key, method: Method, search: Search, size: Count, has_rule: bool)
 
 @stage(load=Load.MODERATE)
 def _offer(source: Source, key: Key, state: PyTree, context: Context) -> Offer:
-    return source.propose(key, state, context)
+    rows, mask = source.propose(key, state, context)
+    # Anything left in the padding would make a row that has been seen look new.
+    return Offer(jnp.where(context.domain.is_free, rows, 0).astype(jnp.int32), mask)
 
 
 def _no_offer(source: Source, domain: Domain) -> Offer:
@@ -217,8 +227,11 @@ def _share_out(
 
     is_replicate = source == REPLICATE
     mask &= claims[offer_of] > 0
-    usable = context.are_new(hashes_of(context.domain.pack(rows)), mask & ~is_replicate) | (mask & is_replicate)
-    chosen = shares.take_turns(HashRng(key), offer_of, usable, claims, ROUND)
+    # A row that is offered twice stays where it would come first, lest a source with no turn hold it back.
+    order = jnp.argsort(shares.times(HashRng(key), offer_of, mask, claims))
+    is_new = context.are_new(hashes_of(context.domain.pack(rows[order])), (mask & ~is_replicate)[order])
+    usable = jnp.zeros_like(mask).at[order].set(is_new) | (mask & is_replicate)
+    _, chosen = lax.top_k(-shares.times(HashRng(key), offer_of, usable, claims), ROUND)
     is_real = usable[chosen] & (jnp.arange(ROUND) < size)
     return Round(rows[chosen], is_real, jnp.asarray(source)[chosen]), jnp.where(is_real.any(), 0, idle + 1)
 
@@ -247,19 +260,19 @@ def _append(domain: Domain, archive: Archive, chosen: Round, outcomes: Outcomes)
 
 
 @stage()
-def _look_at(
-    key: Key, method: Method, before: Incumbent, told: _Told
+def _move_incumbent(
+    key: Key, setup: Setup, before: Incumbent, told: _Told
 ) -> tuple[Evaluated, Incumbent, tuple[tuple[Key, Flag], ...]]:
     """The round as sources see it, the new incumbent, and for each source a key and whether it has begun."""
     rows, outcomes = told.chosen.rows, told.outcomes
     best = outcomes.best_index()
     # Under noise a lucky value would hold the place for ever, so there the driver's race names the incumbent.
-    moves = outcomes[best].is_valid & ~before.outcome.beats(outcomes[best]) & (not method.noisy)
+    moves = outcomes[best].is_valid & ~before.outcome.beats(outcomes[best]) & (not setup.noisy)
     row, outcome = select(moves, (rows[best], outcomes[best]), (before.row, before.outcome))
     unit = jnp.where(outcome.exponent > NO_EXPONENT, outcome.exponent, outcomes.exponent.max())
     incumbent = Incumbent(row, outcome, jnp.where(unit > NO_EXPONENT, unit, before.unit))
-    keys = subkeys(key, len(method.sources), told.num_told)
-    turns = tuple((own, told.num_told >= source.min_rows) for own, source in zip(keys, method.sources, strict=True))
+    keys = subkeys(key, len(setup.sources), told.num_told)
+    turns = tuple((own, told.num_told >= source.min_rows) for own, source in zip(keys, setup.sources, strict=True))
     return Evaluated(rows, outcomes, told.chosen.mask, before._replace(unit=incumbent.unit)), incumbent, turns
 
 
@@ -269,11 +282,12 @@ def _update(source: Source, key: Key, state: PyTree, context: Context, evaluated
 
 
 @stage()
-def _settle(method: Method, ledger: Ledger, states: tuple[PyTree, ...], told: _Told, evaluated: Evaluated) -> Ledger:
+def _update_ledger(
+    setup: Setup, ledger: Ledger, states: tuple[PyTree, ...], told: _Told, evaluated: Evaluated
+) -> Ledger:
     is_learning = [
-        method.reaches(source.min_rows)
-        and (told.num_told >= source.min_rows) & source.is_learning(state, method.domain)
-        for source, state in zip(method.sources, states, strict=True)
+        setup.reaches(source.min_rows) and (told.num_told >= source.min_rows) & source.is_learning(state, setup.domain)
+        for source, state in zip(setup.sources, states, strict=True)
     ]
     won = told.outcomes.beats(evaluated.before.outcome)
     return shares.settled(ledger, told.chosen.source, told.chosen.mask, won, jnp.array(is_learning, bool))

@@ -41,7 +41,7 @@ def hypergraph_of(algorithm: Algorithm, state: State, sense: str) -> Hypergraph 
     is_exploratory = archive.is_exploratory[slots]
     if is_exploratory.sum() >= max(len(slots) / 3, 200):
         slots = slots[is_exploratory]
-    slots = slots[-source.max_rows :]
+    slots = slots[-source.max_fitted :]
     domain = algorithm.unconstrained_domain
     rows = _in_chunks(lambda words: _unpack(domain, words), archive.words[slots])
     certain = _certain_terms(source, state.search.states[algorithm.sources.index(source)])

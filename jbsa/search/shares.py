@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jbsa.core.hash_rng import HashRng
@@ -51,16 +50,15 @@ def settled(
     return Ledger(stall, ledger.credit + (mask & ~is_own.any(1)).sum(dtype=jnp.float32), is_learning)
 
 
-def take_turns(rng: HashRng, offer_of: np.ndarray, usable: Mask, shares: PerSource, count: int) -> Int[Array, " count"]:
-    """The first `count` rows, when the offers take turns in proportion to their shares.
+def times(rng: HashRng, offer_of: np.ndarray, usable: Mask, shares: PerSource) -> Float[Array, " rows"]:
+    """When each row's turn comes, if the offers take turns in proportion to their shares; never, if it is not usable.
 
-    The k-th usable row of an offer comes at the time k / share, as in the Sainte-Laguë method. So an offer that has
-    run out yields its turns to the others.
+    The k-th usable row of an offer comes at the time (k - u) / share, where u is drawn from (0, 1) for each offer. So
+    an offer that has run out yields its turns to the others, and a small share gets a row with the right chance.
 
     Args:
         offer_of: For each row, the number of the offer that it belongs to. The offers lie end to end.
     """
     is_earlier = np.tril(offer_of[:, None] == offer_of)
     rank = (is_earlier & usable).sum(1, dtype=jnp.float32)
-    time = (rank - rng.uniform(len(shares))[offer_of]) / shares[offer_of]
-    return lax.top_k(jnp.where(usable, -time, -jnp.inf), count)[1]
+    return jnp.where(usable, (rank - rng.uniform(len(shares))[offer_of]) / shares[offer_of], jnp.inf)

@@ -71,7 +71,7 @@ class Domain:
         return jnp.maximum(self.is_free.sum(dtype=jnp.float32), 1)
 
     @property
-    def num_changes(self) -> Scalar:
+    def num_neighbours(self) -> Scalar:
         """How many rows differ from a given row in one column."""
         return jnp.maximum(sum((block.sizes - 1).sum(dtype=jnp.float32) for block in self.blocks), 1)
 

@@ -27,7 +27,7 @@ _SINGLES = 12
 # By their ranks in size: each of the two largest changes, with each smaller one of the eight largest.
 _FIRST, _SECOND = np.array([(first, second) for first in range(2) for second in range(first + 1, 8)], np.int32).T
 NUM_ROWS = 1 + _SINGLES + len(_FIRST)
-_MOST_LOOKS = 16  # a rule of the user's may forbid the rows
+_LONGEST_WAIT = 16  # a rule of the user's may forbid the rows
 
 
 class Test(NamedTuple):
@@ -37,15 +37,15 @@ class Test(NamedTuple):
         rows: A centre, some single changes of it, and pairs of those.
         wanted: The rows that should be evaluated next.
         began: The size of the archive when these rows were chosen; 0 before the first time.
-        looks: How often their results have been looked for.
-        lead: The pairs that added up, less those that did not. Earlier centres count half as much as the next.
+        rounds_waited: Since then, for their results.
+        net_additive: The pairs that added up, less those that did not. Earlier centres count half as much as the next.
     """
 
     rows: Rows
     wanted: Mask
     began: Count
-    looks: Count
-    lead: Scalar
+    rounds_waited: Count
+    net_additive: Scalar
 
     @property
     def is_running(self) -> Flag:
@@ -67,7 +67,7 @@ def update(rng: HashRng, test: Test, context: Context) -> Test:
     archive, domain, incumbent = context.archive, context.domain, context.incumbent
     begins = (test.began == 0) | ((archive.num_told >= 2 * test.began) & (incumbent.row != test.rows[0]).any())
     rows = jnp.where(begins, _singles_around(rng, context), test.rows[: 1 + _SINGLES])
-    looks = jnp.where(begins, 0, test.looks + 1)
+    rounds_waited = jnp.where(begins, 0, test.rounds_waited + 1)
 
     def look_up(rows: Rows) -> tuple[Array, Mask]:
         return archive.find(hashes_of(domain.pack(rows)))
@@ -84,18 +84,18 @@ def update(rng: HashRng, test: Test, context: Context) -> Test:
     pairs = domain.repair(pairs, rng.uniform(*pairs.shape))
     slots, is_pair_known = look_up(pairs)
     add_up = _add_up(gains[first], gains[second], centre.gains(archive.outcomes[slots]))
-    lead = jnp.where(is_usable & is_pair_known, jnp.where(add_up, 1, -1), 0).sum(dtype=jnp.float32)
+    net_additive = jnp.where(is_usable & is_pair_known, jnp.where(add_up, 1, -1), 0).sum(dtype=jnp.float32)
 
-    has_singles = is_known.all() | (looks >= _MOST_LOOKS // 2)
+    has_singles = is_known.all() | (rounds_waited >= _LONGEST_WAIT // 2)
     wanted = jnp.concatenate([~is_known & ~has_singles, is_usable & ~is_pair_known & has_singles]) & (
-        looks < _MOST_LOOKS
+        rounds_waited < _LONGEST_WAIT
     )
     new = Test(
         rows=jnp.concatenate([rows, pairs]),
         wanted=wanted,
         began=jnp.where(begins, archive.num_told, test.began),
-        looks=looks,
-        lead=jnp.where(wanted.any(), test.lead, test.lead / 2 + lead),
+        rounds_waited=rounds_waited,
+        net_additive=jnp.where(wanted.any(), test.net_additive, test.net_additive / 2 + net_additive),
     )
     return select(begins | test.is_running, new, test)
 

@@ -72,7 +72,7 @@ def window_slots(context: Context, size: int) -> Int[Array, " size"]:
     return slots[jnp.argsort(archive.arrival[slots])]
 
 
-@stage(1)
+@stage(static=(1,))
 def window_of(context: Context, size: int) -> Window:
     archive = context.archive
     slots = slice(None) if archive.capacity <= size else window_slots(context, size)
@@ -95,7 +95,7 @@ def window_of(context: Context, size: int) -> Window:
     )
 
 
-@stage(5, load=Load.MODERATE)
+@stage(static=(5,), load=Load.MODERATE)
 def _fit_and_search(
     key: Key, state: GPSourceState, domain: Domain, window: Window, num_told: Count, noisy: bool
 ) -> tuple[GPState, Goal, Candidates]:
@@ -122,4 +122,4 @@ def _scored(goal: Goal, domain: Domain, offer: Offer) -> Candidates:
     return Candidates(offer.rows, jnp.where(offer.mask, _score(goal, domain, offer.rows), -jnp.inf))
 
 
-_pick = stage(4, load=Load.MODERATE)(acquisition.pick)
+_pick = stage(static=(4,), load=Load.MODERATE)(acquisition.pick)

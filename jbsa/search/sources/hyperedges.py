@@ -39,11 +39,11 @@ _DOUBTFUL_ROWS = (
 )  # the share of its uniform rows that it offers if the function has failed the test of additivity
 _WORTH_SEARCHING = 0.5  # the accuracy above which every refit is followed by a search
 _ROWS_A_SWEEP = 16  # evaluations, for each sweep of the model's anneal
-_MOST_STRETCHES = 21
+_MOST_STRETCHES = 21  # of `optima.STRETCH` sweeps
 _LEAST_FRESH = 8  # rows, for a test of the accuracy
 # The rows for which a sum of small terms is awaited: so many, and so many more a split.
 _HORIZON, _HORIZON_A_SPLIT = 1500, 40
-_STIRRING, _EXTENSION = 0.1, 2.5  # above this accuracy, the horizon is so many times as far
+_SOME_ACCURACY, _EXTENSION = 0.1, 2.5  # above this accuracy, the horizon is so many times as far
 _AFTER_A_LEAP = 1.4  # the growth of the rows for which a leap in accuracy counts as learning
 
 
@@ -86,7 +86,7 @@ class Hyperedges(Source[HyperedgeState]):
     Attributes:
         known_terms, known_links: The user's prior, as in `Knowledge`.
         max_edges: The room for terms.
-        max_rows: The most rows that are fitted: the latest of the exploratory ones.
+        max_fitted: The most rows that are fitted: the latest of the exploratory ones.
         assumes_sparsity: Whether to go on learning for ever, without a test that the function is a sum of small terms.
     """
 
@@ -94,7 +94,7 @@ class Hyperedges(Source[HyperedgeState]):
     known_terms: Terms | None
     known_links: AnyArray | None
     max_edges: int = static()
-    max_rows: int = static()
+    max_fitted: int = static()
     assumes_sparsity: bool = static()
     num_rows: ClassVar[int] = additivity.NUM_ROWS + optima.NUM_ROWS + ROUND
 
@@ -122,8 +122,8 @@ class Hyperedges(Source[HyperedgeState]):
         is_learning = self.is_learning(state, context.domain)
         chance = progress.accuracy**4 * jnp.where(is_learning, _OPTIMA_WHILE_LEARNING, 1)
         is_offered = (rng.uniform(optima.NUM_ROWS) < chance).at[0].set(True) & (progress.searched_rows > 0)
-        explores = (~state.test.is_running | (state.test.lead > 0)) & (progress.accuracy < _EXACT)
-        is_doubtful = (state.test.lead <= 0) & ~is_learning
+        explores = (~state.test.is_running | (state.test.net_additive > 0)) & (progress.accuracy < _EXACT)
+        is_doubtful = (state.test.net_additive <= 0) & ~is_learning
         is_explored = explores & (~is_doubtful | (rng.uniform(ROUND) < _DOUBTFUL_ROWS))
         uniform = Offer(context.domain.sample(rng, ROUND), is_explored)
         found = Offer(state.optima.rows, is_offered)
@@ -133,12 +133,12 @@ class Hyperedges(Source[HyperedgeState]):
         if self.assumes_sparsity:
             return state
         if context.noisy:  # exact sums cannot be seen, so the function gets the benefit of the doubt
-            return state._replace(test=state.test._replace(lead=jnp.float32(1)))
+            return state._replace(test=state.test._replace(net_additive=jnp.float32(1)))
         return state._replace(test=additivity.update(HashRng(key), state.test, context))
 
     def refit(self, key: Key, state: HyperedgeState, context: Context, refit: Refit) -> HyperedgeState:
         domain = context.domain
-        data, is_fresh = _training_data(context, self.splits, state.progress.tested_to, self.max_rows)
+        data, is_fresh = _training_data(context, self.splits, state.progress.tested_to, self.max_fitted)
         model, progress = _revised(
             key,
             state.model,
@@ -160,15 +160,15 @@ class Hyperedges(Source[HyperedgeState]):
         if self.assumes_sparsity:
             return progress.accuracy < _EXACT
         horizon = _HORIZON + _HORIZON_A_SPLIT * (self.splits.chance > 0).sum()
-        horizon *= jnp.where(progress.accuracy > _STIRRING, _EXTENSION, 1)
-        is_awaited = (state.test.lead > 0) & (progress.num_rows < horizon) & (progress.accuracy < GOOD)
+        horizon *= jnp.where(progress.accuracy > _SOME_ACCURACY, _EXTENSION, 1)
+        is_awaited = (state.test.net_additive > 0) & (progress.num_rows < horizon) & (progress.accuracy < GOOD)
         has_just_leapt = progress.num_rows < _AFTER_A_LEAP * progress.leap_rows
         # A function of a few variables is one hyperedge, so it has no structure to find.
         is_large = domain.num_free > MAX_ORDER
         return is_large & (state.test.is_running | is_awaited | has_just_leapt) & (progress.accuracy < _EXACT)
 
 
-@stage(3)
+@stage(static=(3,))
 def _training_data(context: Context, splits: Splits, since: Count, size: int) -> tuple[Data, Bool[Array, "..."]]:
     """The latest `size` exploratory rows, and which of them have an index from `since` on."""
     archive = context.archive

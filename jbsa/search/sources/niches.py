@@ -38,23 +38,23 @@ class Niches(Source[Members]):
     def propose(self, key: Key, state: Members, context: Context) -> Offer:
         """Each child is a good parent, with a donor's codes at a root variable and at those that are linked to it."""
         rng, domain = HashRng(key), context.domain
-        members, is_taken = domain.unpack(state.words), state.outcomes.is_valid
-        wanted_rank = (rng.uniform(ROUND) ** 1.5 * is_taken.sum(dtype=jnp.float32)).astype(jnp.int32)
+        members, is_occupied = domain.unpack(state.words), state.outcomes.is_valid
+        wanted_rank = (rng.uniform(ROUND) ** 1.5 * is_occupied.sum(dtype=jnp.float32)).astype(jnp.int32)
         parents = members[(_ranks(state.outcomes) == wanted_rank[:, None]).argmax(1)]
 
-        is_varied = ((members[:, None] != parents) & is_taken[:, None, None]).any(0)
+        is_varied = ((members[:, None] != parents) & is_occupied[:, None, None]).any(0)
         roots = (is_varied * rng.uniform(*parents.shape)).argmax(1)
         is_root = roots[:, None] == jnp.arange(domain.width)
         at_roots = members[:, roots].T
-        differs = (at_roots != parents[jnp.arange(ROUND), roots][:, None]) & is_taken
+        differs = (at_roots != parents[jnp.arange(ROUND), roots][:, None]) & is_occupied
         donors = members[(differs * rng.uniform(ROUND, _SIZE)).argmax(1)]
 
-        holders = (at_roots == donors[jnp.arange(ROUND), roots][:, None]) & is_taken
-        linkage = jnp.where((donors != parents) & ~is_root, _linkage(members, is_taken, holders, donors), 0)
+        holders = (at_roots == donors[jnp.arange(ROUND), roots][:, None]) & is_occupied
+        linkage = jnp.where((donors != parents) & ~is_root, _linkage(members, is_occupied, holders, donors), 0)
         least = jnp.asarray(_LEVELS)[rng.choice(_LEVEL_CHANCES, ROUND, 1)] * linkage.max(1, keepdims=True)
-        is_taken_over = is_root | ((linkage > 0) & (linkage >= least))
-        children = jnp.where(is_taken_over, donors, parents)
-        return Offer(domain.repair(children, rng.uniform(*children.shape) + is_taken_over), differs.any(1))
+        from_donor = is_root | ((linkage > 0) & (linkage >= least))
+        children = jnp.where(from_donor, donors, parents)
+        return Offer(domain.repair(children, rng.uniform(*children.shape) + from_donor), differs.any(1))
 
     def update(self, key: Key, state: Members, context: Context, evaluated: Evaluated) -> Members:
         """A row competes with the member nearest to it or, if it is far from all, with one of the worst."""
@@ -78,13 +78,13 @@ def _ranks(outcomes: Outcomes) -> Int[Array, " rows"]:
     return (is_ahead | jnp.tril(~is_ahead.T, -1)).sum(1, dtype=jnp.int32)
 
 
-def _linkage(members: Rows, is_taken: Array, holders: Array, donors: Rows) -> Float[Array, "children columns"]:
+def _linkage(members: Rows, is_occupied: Array, holders: Array, donors: Rows) -> Float[Array, "children columns"]:
     """The squared correlation, among the members, of holding a donor's root with holding each of its other codes.
 
     A factor for each child is left out, and a negative correlation counts as none.
     """
-    agrees = (members == donors[:, None]) & is_taken[:, None]
-    size = is_taken.sum(dtype=jnp.float32)
+    agrees = (members == donors[:, None]) & is_occupied[:, None]
+    size = is_occupied.sum(dtype=jnp.float32)
     agreeing = agrees.sum(1, dtype=jnp.float32)
     both = (agrees & holders[:, :, None]).sum(1, dtype=jnp.float32)
     covariance = size * both - holders.sum(1, keepdims=True, dtype=jnp.float32) * agreeing

@@ -32,7 +32,7 @@ class Incumbent(NamedTuple):
     unit: Count
 
     def gains(self, outcomes: Outcomes) -> Float[Array, " rows"]:
-        """How much better each outcome is. That is infinite, either way, if its violation is another."""
+        """How much better each outcome is. That is infinite, either way, if its violation is not the incumbent's."""
         differences = jnp.clip(outcomes.minus(self.outcome, self.unit), -1e12, 1e12)
         shortfalls = outcomes.violation - self.outcome.violation
         return jnp.where(shortfalls == 0, differences, jnp.where(shortfalls < 0, jnp.inf, -jnp.inf))
@@ -52,7 +52,10 @@ class Context:
 
 
 class Offer(NamedTuple):
-    """Rows in their source's order of preference. Those that are masked out, or are not new, are passed over."""
+    """Rows in their source's order of preference. Those that are masked out, or are not new, are passed over.
+
+    A row has an int32 code for each of the domain's `width` columns, some of which are padding.
+    """
 
     rows: Rows
     mask: Mask
@@ -85,7 +88,7 @@ class Rule(Protocol):
 
 
 class Refit(NamedTuple):
-    """The circumstances of a refit.
+    """How a batch was asked for, which a refit may need to know.
 
     Attributes:
         size: The rows of the batch that is being filled, if the user has chosen that number.
@@ -105,8 +108,8 @@ class Source(Generic[SourceState]):
 
     Attributes:
         min_rows: It takes part once so many rows have been evaluated. A smaller budget never compiles it.
-        first_refit: Likewise for `refit`; None if it has nothing to fit.
-        refit_growth: The least growth of the archive from one refit to the next, as a fraction.
+        first_refit: Likewise for `refit`, which is never called if this is None.
+        refit_growth: Refits wait until the archive's size passes a power of 1 plus this.
         weight: A factor on its share of the rows.
         num_rows: The number of rows in its offers.
     """
@@ -118,7 +121,7 @@ class Source(Generic[SourceState]):
     num_rows: ClassVar[int] = ROUND
 
     def init(self, key: Key, domain: Domain) -> SourceState:
-        """The first state: any pytree of arrays, whose shapes never change."""
+        """The first state: any pytree of numeric arrays, whose shapes never change."""
         return ()  # type: ignore[return-value]
 
     def propose(self, key: Key, state: SourceState, context: Context) -> Offer:
