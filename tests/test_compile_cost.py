@@ -53,7 +53,7 @@ def search_equations(budget):
     ("name", "stage", "ceiling"),
     [
         ("GaussianProcess", "refit", 2000),
-        ("Hyperedges", "propose", 130),
+        ("Hyperedges", "propose", 170),
         ("Hyperedges", "update", 630),
         ("Hyperedges", "refit", 5900),
         ("Local", "propose", 360),

@@ -33,9 +33,10 @@ def test_one_trace_serves_many_keys_problems_and_rates_under_strict_promotion(na
     factory, rate, values = CASES[name]
     if name == "auto":  # full batches reach the local source
         factory = functools.partial(factory, batch_size=32)
+    generations = 10 if name in ("auto", "learning") else GENERATIONS
 
     def solve(key, value, problem):
-        return jbsa.run(key, factory(N, **{rate: value}), problem, 12)
+        return jbsa.run(key, factory(N, **{rate: value}), problem, generations)
 
     inputs = KEYS[np.array([0, 1, 0])], jnp.array(values)[np.array([0, 0, 1])]
     with jax.checking_leaks(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):

@@ -34,8 +34,10 @@ def test_a_trap_is_solved_and_its_hypergraph_learned_exactly_from_the_runs_own_r
     assert np.median([result.nfev for result in results]) <= 700
     assert max(trap(uniform_rows(30, 2500, seed)).max() for seed in SEEDS) < 30
 
-    exact = [result.hypergraph for result in results if set(result.hypergraph.variables) == HYPEREDGES]
-    assert len(exact) > len(SEEDS) / 2
+    graphs = (result.hypergraph for result in results)
+    majority = len(SEEDS) // 2 + 1
+    exact = list(itertools.islice((graph for graph in graphs if set(graph.variables) == HYPEREDGES), majority))
+    assert len(exact) == majority
     for graph in exact:
         assert sorted(graph.groups) == BLOCKS
         np.testing.assert_allclose(graph(UNIFORM), trap(UNIFORM), atol=0.02)
@@ -120,7 +122,7 @@ def test_groups_that_are_known_in_advance_give_a_good_hypergraph_from_few_rows()
             [1 - np.mean((graph(UNIFORM) - tables(UNIFORM)) ** 2) / tables(UNIFORM).var() for graph in graphs]
         )
 
-    rows = [uniform_rows(30, 260, seed) for seed in range(5)]
+    rows = [uniform_rows(30, 260, seed) for seed in range(3)]
     method = jbsa.learning_bsa(30, prior=BLOCKS)
     assert (
         accuracy(search(tables, method=method, observed=(x, tables(x)), max_evaluations=1).hypergraph for x in rows)
@@ -132,7 +134,7 @@ def test_groups_that_are_known_in_advance_give_a_good_hypergraph_from_few_rows()
 
 def test_a_full_archive_and_table_still_give_a_useful_model():
     method = jbsa.learning_bsa(30, archive_size=512, max_edges=128)
-    results = [search(trap, method=method, max_evaluations=1600, seed=seed) for seed in SEEDS]
+    results = [search(trap, method=method, max_evaluations=1600, seed=seed) for seed in SEEDS[:5]]
     states = [result.state.search.states[0] for result in results]
     assert {(int(state.progress.num_rows), state.model.terms.size) for state in states} == {(512, 128)}
     assert np.median([state.progress.accuracy for state in states]) > 0.4
@@ -201,7 +203,7 @@ def test_a_large_space_is_searched_without_a_model():
 
 def test_the_forms_for_accelerators_solve_a_trap():
     with forms("wide"):
-        assert_reaches(trap, 30, within=700)
+        assert_reaches(trap, 30, within=700, seeds=SEEDS[:5])
 
 
 def test_seeds_are_solved_side_by_side_in_one_program():

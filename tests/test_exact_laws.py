@@ -154,7 +154,7 @@ def test_a_guided_walk_is_reversible_only_with_its_way_back(monkeypatch):
 
     def is_balanced():
         """In a reversible walk from the model's own law, as many chains go from one point to another as come back."""
-        ends, hastings = jax.jit(lambda: own.walk(KEY, x, 3))()
+        ends, hastings = jax.jit(lambda x: own.walk(KEY, x, 3))(x)
         np.testing.assert_allclose(hastings, 2 * (graph(x) - graph(np.asarray(ends))), atol=1e-4)
         flows = np.zeros((len(law),) * 2)
         np.add.at(flows, tuple(np.ravel_multi_index(np.asarray(rows).T, SPACE.sizes) for rows in (x, ends)), 1)

@@ -37,14 +37,16 @@ class Test(NamedTuple):
         rows: A centre, some single changes of it, and pairs of those.
         wanted: The rows that should be evaluated next.
         began: The size of the archive when these rows were chosen; 0 before the first time.
-        rounds_waited: Since then, for their results.
+        batches_waited: Since then, for their results.
+        last_seen: The size of the archive at the last update. Many rounds of one batch are one wait.
         net_additive: The pairs that added up, less those that did not. Earlier centres count half as much as the next.
     """
 
     rows: Rows
     wanted: Mask
     began: Count
-    rounds_waited: Count
+    batches_waited: Count
+    last_seen: Count
     net_additive: Scalar
 
     @property
@@ -59,7 +61,7 @@ class Test(NamedTuple):
 def init(domain: Domain) -> Test:
     zero = jnp.zeros((), jnp.int32)
     rows = jnp.zeros((NUM_ROWS, domain.width), jnp.int32)
-    return Test(rows, jnp.zeros(NUM_ROWS, bool), zero, zero, jnp.zeros((), jnp.float32))
+    return Test(rows, jnp.zeros(NUM_ROWS, bool), zero, zero, zero, jnp.zeros((), jnp.float32))
 
 
 def update(rng: HashRng, test: Test, context: Context) -> Test:
@@ -67,7 +69,7 @@ def update(rng: HashRng, test: Test, context: Context) -> Test:
     archive, domain, incumbent = context.archive, context.domain, context.incumbent
     begins = (test.began == 0) | ((archive.num_told >= 2 * test.began) & (incumbent.row != test.rows[0]).any())
     rows = jnp.where(begins, _singles_around(rng, context), test.rows[: 1 + _SINGLES])
-    rounds_waited = jnp.where(begins, 0, test.rounds_waited + 1)
+    batches_waited = jnp.where(begins, 0, test.batches_waited + (archive.num_told > test.last_seen))
 
     def look_up(rows: Rows) -> tuple[Array, Mask]:
         return archive.find(hashes_of(domain.pack(rows)))
@@ -86,15 +88,16 @@ def update(rng: HashRng, test: Test, context: Context) -> Test:
     add_up = _add_up(gains[first], gains[second], centre.gains(archive.outcomes[slots]))
     net_additive = jnp.where(is_usable & is_pair_known, jnp.where(add_up, 1, -1), 0).sum(dtype=jnp.float32)
 
-    has_singles = is_known.all() | (rounds_waited >= _LONGEST_WAIT // 2)
+    has_singles = is_known.all() | (batches_waited >= _LONGEST_WAIT // 2)
     wanted = jnp.concatenate([~is_known & ~has_singles, is_usable & ~is_pair_known & has_singles]) & (
-        rounds_waited < _LONGEST_WAIT
+        batches_waited < _LONGEST_WAIT
     )
     new = Test(
         rows=jnp.concatenate([rows, pairs]),
         wanted=wanted,
         began=jnp.where(begins, archive.num_told, test.began),
-        rounds_waited=rounds_waited,
+        batches_waited=batches_waited,
+        last_seen=archive.num_told,
         net_additive=jnp.where(wanted.any(), test.net_additive, test.net_additive / 2 + net_additive),
     )
     return select(begins | test.is_running, new, test)
