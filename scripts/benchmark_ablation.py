@@ -67,6 +67,8 @@ VARIANTS: dict[str, Callable[[], Patch]] = {
     "No beam search": lambda: without_grower(beam),
     "Cholesky in the search": lambda: mock.patch.object(regression, "conjugate_gradient_fit", regression.cholesky_fit),
 }
+# These change nothing in the first 256 rows, so they are not scored at small budgets.
+LATE = "No niches", "No search for parities", "No beam search", "Cholesky in the search"
 
 
 @contextlib.contextmanager
@@ -102,11 +104,11 @@ def evaluations(row: str, run: int) -> float:
 
 def search_row(name: str, runs: range, rows: list[str]) -> None:
     with applied(VARIANTS[name]()):
-        scores = small_budgets(runs)
+        scores = ["", ""] if name in LATE else [f"{score:.2f}" for score in small_budgets(runs)]
         began = time.process_time()
         medians = [np.median([evaluations(row, run) for run in runs]) for row in rows]
     counts = (f"{median:,.0f}" if np.isfinite(median) else "Not solved" for median in medians)
-    print_row(name, *(f"{score:.2f}" for score in scores), *counts, f"{time.process_time() - began:.0f}")
+    print_row(name, *scores, *counts, f"{time.process_time() - began:.0f}")
 
 
 def fitted_accuracy(runs: range) -> float:

@@ -55,11 +55,11 @@ def default_sources(space: Space, domain: Domain, known: Knowledge | None, local
         min_rows = _GP_LEAD + splits.size
         first_refit = max(2 * splits.size, min_rows + 4 * ROUND)
         sources += _hyperedge_sources(splits, known, min_rows, first_refit, _REFIT_GROWTH)
+    # The GP searches near the best row better than the local source does, if its window can hold every neighbour.
+    coverage = min(gp.WINDOW / max(int((space.sizes - 1).sum()), 1), 1.0)
     if space.sizes.sum() <= _MAX_GP_VALUES:
-        sources.append(GaussianProcess(first_refit=4))
-    # The local source waits until the GP's window is full, unless a row has more neighbours than the window holds.
-    has_few_changes = (space.sizes - 1).sum() <= gp.WINDOW
-    sources.append(Local(min_rows=gp.WINDOW if has_few_changes else 2, weight=locality))
+        sources.append(GaussianProcess(first_refit=4, weight=coverage**2))
+    sources.append(Local(min_rows=gp.WINDOW if coverage == 1 else 2, weight=locality))
     if splits is not None:
         sources.append(Niches(min_rows=_NICHES_BEGIN, weight=_NICHES_WEIGHT))
     return sources

@@ -1,4 +1,4 @@
-"""The default method's compile times and own time, beside those of another checkout. It needs Linux.
+"""Compile times and run times, beside those of another version of jbsa. It needs Linux.
 
 Each figure is CPU time on one core, from a process of its own with no compilation cache.
 """
@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -40,25 +41,41 @@ def campaign() -> float:
     return time.process_time()
 
 
-def compiled_search() -> float:
-    """The mean of three runs, each of which has been run before."""
+def once_compiled(work: Callable[[], object], repeats: int = 1) -> float:
+    import timing
+
+    work()
+    return timing.seconds(work, repeats, time.process_time)
+
+
+def own_time() -> float:
     import jbsa
 
-    def three_runs() -> float:
-        began = time.process_time()
-        for seed in range(3):
-            assert jbsa.solve(jbsa.problems.shuffled(jbsa.problems.trap(180), seed), seed=seed).success
-        return (time.process_time() - began) / 3
+    problems = [jbsa.problems.shuffled(jbsa.problems.trap(180), seed) for seed in range(3)]
+    return once_compiled(lambda: [jbsa.solve(problem).fun for problem in problems]) / 3
 
-    three_runs()
-    return three_runs()
+
+def many_seeds() -> float:
+    import jbsa
+
+    problem = jbsa.problems.shuffled(jbsa.problems.trap(45))
+    return once_compiled(lambda: jbsa.solve(problem, num_seeds=8).fun)
+
+
+def chains(name: str, count: int) -> float:
+    import benchmark_accelerator
+
+    return once_compiled(getattr(benchmark_accelerator, name)(count), repeats=5)
 
 
 CASES = {
     "small": ("Compile `jit(vmap(maximize))` for 100 evaluations", lambda: traced_search(100)),
     "large": ("The same for 3,000 evaluations", lambda: traced_search(3000)),
     "campaign": ("A fresh process: three plates of 24, and the hypergraph", campaign),
-    "own": ("Own time on a shuffled trap5_180, once compiled", compiled_search),
+    "own": ("Solve a shuffled trap5_180, once compiled", own_time),
+    "seeds": ("Solve trap5_45 with `num_seeds=8`, once compiled", many_seeds),
+    "annealing": ("Anneal 1,024 chains on a graph like G22, once compiled", lambda: chains("annealing", 1024)),
+    "sampling": ("Sample 256 chains of a spin glass of 900, once compiled", lambda: chains("sampling", 256)),
 }
 
 
@@ -82,4 +99,4 @@ if __name__ == "__main__":
     for name in options.cases:
         ours = measure(name, HERE)
         theirs = measure(name, options.against) if options.against else np.nan
-        print(f"| {CASES[name][0]} | {ours:.1f} | {theirs:.1f} | {ours / theirs:.2f} |", flush=True)
+        print(f"| {CASES[name][0]} | {ours:.3g} | {theirs:.3g} | {ours / theirs:.2f} |", flush=True)
