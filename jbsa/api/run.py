@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jax import Array
+from jax.typing import ArrayLike
 
 from jbsa.core import checks, platform
 from jbsa.drivers.history import History
@@ -16,16 +17,17 @@ from jbsa.drivers.width import widening
 from jbsa.problems.base import SENSES, Problem, in_its_precision
 from jbsa.search.algorithm import Algorithm, State
 from jbsa.search.default import AutoBSA
+from jbsa.space.cardinality import NumOnes
 
 
-def prepared(algorithm: Algorithm, num_ones: Any, noisy: bool) -> Algorithm:
+def prepared(algorithm: Algorithm, num_ones: NumOnes | None, noisy: bool) -> Algorithm:
     """The algorithm with a bound on the number of ones and with re-evaluation, as far as they are asked for."""
     if num_ones is not None:
         algorithm = algorithm.constrained(num_ones)
     return dataclasses.replace(algorithm, noisy=True) if checks.flag("noisy", noisy) else algorithm
 
 
-def objective_for(algorithm: Algorithm, fun: Callable[..., Any], sense: str | None, **options: Any) -> Objective:
+def objective_for(algorithm: Algorithm, fun: Callable[..., ArrayLike], sense: str | None, **options: Any) -> Objective:
     """An objective cut to the algorithm's batches. `sense` must be that of a `Problem`, or None."""
     if isinstance(fun, Problem) and sense not in (None, fun.sense):
         raise ValueError(f'the problem\'s sense is "{fun.sense}", not "{sense}"; use jbsa.solve(problem)')
@@ -40,17 +42,17 @@ def objective_for(algorithm: Algorithm, fun: Callable[..., Any], sense: str | No
 def run(
     key: Array,
     algorithm: Algorithm,
-    fun: Callable[..., Any],
+    fun: Callable[..., ArrayLike],
     num_generations: int | None = None,
     *,
-    args: tuple[Any, ...] = (),
+    args: tuple[object, ...] = (),
     state: State | None = None,
     max_evaluations: int | None = None,
-    target: Any = None,
-    x0: Any = None,
-    observed: tuple[Any, ...] | None = None,
+    target: ArrayLike | None = None,
+    x0: object = None,
+    observed: tuple[object, ...] | None = None,
     sense: str | None = None,
-    violation: Callable[..., Any] | None = None,
+    violation: Callable[..., ArrayLike] | None = None,
     vectorized: bool = False,
     chunk_size: int | None = None,
     num_ones: int | tuple[int | None, int | None] | None = None,

@@ -199,7 +199,7 @@ class Algorithm:
         arrays = (None if part is None else jnp.asarray(part) for part in (population, fitness, violation))
         return _tell(*_on_device(self, key, state), *arrays)
 
-    def constrained(self, num_ones: int | tuple[int | None, int | None]) -> Self:
+    def constrained(self, num_ones: cardinality.NumOnes) -> Self:
         """The same algorithm, proposing only strings with this many ones, or with (least, most)."""
         if self.space is not None and not self.space.is_binary:
             raise ValueError("num_ones needs variables of two values each; for other rules, use where or violation")

@@ -34,6 +34,8 @@ FIRST_BATCH = 6
 LEAST_BATCH = 2
 _FRUITLESS_REFITS = 3  # rounds in a row without a new row, after which refitting is given up
 
+States = tuple[PyTree, ...]  # one for each source
+
 
 @pytree
 class Setup:
@@ -57,14 +59,13 @@ class Search(NamedTuple):
     """What a search knows. Only the archive is data, and the rest could be derived from it again.
 
     Attributes:
-        states: One for each source.
         last_rows: The rows in the archive at the last round.
         idle: The rounds in a row that have found no new row.
     """
 
     archive: Archive
     incumbent: Incumbent
-    states: tuple[PyTree, ...]
+    states: States
     ledger: Ledger
     last_rows: Count
     idle: Count
@@ -82,24 +83,12 @@ def propose(
     key: Key, setup: Setup, search: Search, size: Count, replicates: Offer | None, refit: Refit
 ) -> tuple[Round, Search]:
     """At most `size` new rows, and at most `ROUND`. The `replicates` of a noisy search go first."""
-    control, rule, context = refit.control, refit.rule, _context(setup, search)
-    plan = _plan(key, setup, search, size, rule is not None)
-    states, offers = list(search.states), {}
-    for number, (source, turn) in enumerate(zip(setup.sources, plan.turns, strict=True)):
-        if setup.reaches(source.first_refit):
-            refitted = partial(source.refit, turn.refit_key, states[number], context, refit)
-            states[number] = control.when(turn.is_due, refitted, states[number])
-        if setup.reaches(source.min_rows):
-            offer = partial(_offer, source, turn.propose_key, states[number], context)
-            offers[number] = control.when(turn.has_begun, offer, _no_offer(source, setup.domain), cheap=True)
-    listed = None if rule is None else rule.shortlist(context)
-    offers[UNIFORM] = _uniform(plan.uniform_key, setup.domain) if listed is None else listed
-    if replicates is not None:
-        offers[REPLICATE] = replicates
-    if rule is not None:
-        offers = {number: rule.allowed(offer) for number, offer in offers.items()}
+    context = _context(setup, search)
+    plan = _plan(key, setup, search, size, refit.rule is not None)
+    states = _refit_those_due(setup, search.states, context, plan, refit)
+    offers = _gather_offers(setup, states, context, plan, replicates, refit)
     chosen, idle = _share_out(plan.share_key, context, offers, plan.shares, size, search.idle)
-    return chosen, search._replace(states=tuple(states), ledger=plan.ledger, last_rows=plan.num_rows, idle=idle)
+    return chosen, search._replace(states=states, ledger=plan.ledger, last_rows=plan.num_rows, idle=idle)
 
 
 def learn(key: Key, setup: Setup, search: Search, chosen: Round, outcomes: Outcomes, control: Control) -> Search:
@@ -108,15 +97,10 @@ def learn(key: Key, setup: Setup, search: Search, chosen: Round, outcomes: Outco
 
     def learn_from(search: Search, told: _Told) -> Search:
         evaluated, incumbent, turns = _move_incumbent(key, setup, search.incumbent, told)
-        search = search._replace(incumbent=incumbent)
-        context, states = _context(setup, search._replace(archive=archive)), list(search.states)
-        for number, (source, (own_key, has_begun)) in enumerate(zip(setup.sources, turns, strict=True)):
-            if setup.reaches(source.min_rows) and type(source).update is not Source.update:
-                updated = partial(_update, source, own_key, states[number], context, evaluated)
-                states[number] = control.when(has_begun, updated, states[number], cheap=True)
-        return search._replace(
-            states=tuple(states), ledger=_update_ledger(setup, search.ledger, tuple(states), told, evaluated)
-        )
+        context = _context(setup, search._replace(archive=archive, incumbent=incumbent))
+        states = _update_sources(setup, search.states, context, evaluated, turns, control)
+        ledger = _update_ledger(setup, search.ledger, states, told, evaluated)
+        return search._replace(incumbent=incumbent, states=states, ledger=ledger)
 
     # The archive does not change from round to round, so it is kept out of the loop's carry.
     search = search._replace(archive=None)  # type: ignore[arg-type]
@@ -195,6 +179,32 @@ def _plan(key: Key, setup: Setup, search: Search, size: Count, has_rule: bool) -
     turns = tuple(map(_Turn, has_begun, is_due, keys[::2], keys[1::2]))
     ledger = search.ledger._replace(credit=jnp.where(is_due, 0, credit))
     return _Plan(turns, own_shares, ledger, archive.num_rows, uniform_key, share_key)
+
+
+def _refit_those_due(setup: Setup, states: States, context: Context, plan: _Plan, refit: Refit) -> States:
+    def refitted(source: Source, state: PyTree, turn: _Turn) -> PyTree:
+        if not setup.reaches(source.first_refit):
+            return state
+        return refit.control.when(turn.is_due, partial(source.refit, turn.refit_key, state, context, refit), state)
+
+    return tuple(map(refitted, setup.sources, states, plan.turns))
+
+
+def _gather_offers(
+    setup: Setup, states: States, context: Context, plan: _Plan, replicates: Offer | None, refit: Refit
+) -> dict[int, Offer]:
+    """By the number of each source, as in the log. Rows that the user's rule forbids are masked out."""
+    rule = refit.rule
+    offers = {}
+    for number, (source, state, turn) in enumerate(zip(setup.sources, states, plan.turns, strict=True)):
+        if setup.reaches(source.min_rows):
+            offer = partial(_offer, source, turn.propose_key, state, context)
+            offers[number] = refit.control.when(turn.has_begun, offer, _no_offer(source, setup.domain), cheap=True)
+    listed = None if rule is None else rule.shortlist(context)
+    offers[UNIFORM] = _uniform(plan.uniform_key, setup.domain) if listed is None else listed
+    if replicates is not None:
+        offers[REPLICATE] = replicates
+    return offers if rule is None else {number: rule.allowed(offer) for number, offer in offers.items()}
 
 
 @stage(load=Load.MODERATE)
@@ -276,15 +286,30 @@ def _move_incumbent(
     return Evaluated(rows, outcomes, told.chosen.mask, before._replace(unit=incumbent.unit)), incumbent, turns
 
 
+def _update_sources(
+    setup: Setup,
+    states: States,
+    context: Context,
+    evaluated: Evaluated,
+    turns: tuple[tuple[Key, Flag], ...],
+    control: Control,
+) -> States:
+    def updated(source: Source, state: PyTree, turn: tuple[Key, Flag]) -> PyTree:
+        key, has_begun = turn
+        if not setup.reaches(source.min_rows) or type(source).update is Source.update:
+            return state
+        return control.when(has_begun, partial(_update, source, key, state, context, evaluated), state, cheap=True)
+
+    return tuple(map(updated, setup.sources, states, turns))
+
+
 @stage(load=Load.MODERATE)
 def _update(source: Source, key: Key, state: PyTree, context: Context, evaluated: Evaluated) -> PyTree:
     return source.update(key, state, context, evaluated)
 
 
 @stage()
-def _update_ledger(
-    setup: Setup, ledger: Ledger, states: tuple[PyTree, ...], told: _Told, evaluated: Evaluated
-) -> Ledger:
+def _update_ledger(setup: Setup, ledger: Ledger, states: States, told: _Told, evaluated: Evaluated) -> Ledger:
     is_learning = [
         setup.reaches(source.min_rows) and (told.num_told >= source.min_rows) & source.is_learning(state, setup.domain)
         for source, state in zip(setup.sources, states, strict=True)

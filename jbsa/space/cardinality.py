@@ -9,8 +9,10 @@ from jax import Array
 from jbsa.core import checks
 from jbsa.core.types import AnyArray
 
+NumOnes = int | Array | Sequence[int | Array | None]  # a count, or (least, most)
 
-def bounds_of(num_ones: int | Array | Sequence[int | Array | None], n: int) -> AnyArray:
+
+def bounds_of(num_ones: NumOnes, n: int) -> AnyArray:
     """(least, most) from a count, or from a pair in which None leaves an end open."""
     if isinstance(num_ones, tuple | list) and len(num_ones) != 2:
         raise ValueError(f"num_ones must be a count or a pair (least, most), not {num_ones!r}")
