@@ -22,11 +22,22 @@ if jax.default_backend() == "cpu":
 """
 
 
+def _share_the_cores():
+    """The threads of BLAS and XLA spin while they wait, which starves the other workers. So each keeps to its cores."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        number = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+        count = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(cores))
+        os.sched_setaffinity(0, cores[number % count :: count])
+
+
 def pytest_configure():
     """Most of the suite's time is compiling, so every program gets the quick options, unless XLA_FLAGS is set.
 
     XLA reads its flags once, and aborts on one that it lacks. So another process finds out which it has.
     """
+    _share_the_cores()
     if "XLA_FLAGS" not in os.environ:
         os.environ["XLA_FLAGS"] = subprocess.check_output([sys.executable, "-c", _PRINT_QUICK_FLAGS], text=True).strip()
 

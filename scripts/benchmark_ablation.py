@@ -26,7 +26,7 @@ import compare
 import gp
 import tasks
 
-ROWS = "trap5_90", "spin_100", "uf_50", "folded6_60", "hiff_64", "exp_30", "linear_1000"
+ROWS = "trap5_90", "spin_100", "uf_50", "folded6_60", "hiff_64", "linear_1000"
 BUDGET = 10_000
 Patch = contextlib.AbstractContextManager[object]
 
@@ -92,11 +92,6 @@ def small_budgets(seeds: range) -> np.ndarray:
 
 
 def evaluations(row: str, run: int) -> float:
-    if row.startswith("exp"):
-        trap = instance(row.replace("exp", "trap5"), run)
-        limits = {"target": 0.999 * np.exp(trap.n / 2), "max_evaluations": BUDGET}
-        result = jbsa.maximize(lambda x, trap: jnp.exp(trap(x) / 2), trap.n, args=(trap,), seed=run, **limits)
-        return result.nfev if result.success else np.inf
     if row.startswith("linear"):
         worth = np.random.default_rng(run).integers(1, 1000, int(row.split("_")[1]))
         terms = [([bit], [0, int(own)]) for bit, own in enumerate(worth)]

@@ -41,7 +41,7 @@ if __name__ == "__main__":
             print_row(name, *(f"{score:.2f}" for score in row.ravel()))
     if "plates" in options.tables:
         with tempfile.TemporaryDirectory() as folder:
-            runs = np.array([plates(options.first_seed + run, Path(folder, "gb1.npz")) for run in range(100)])
+            runs = np.array([plates(options.first_seed + run, Path(folder, "gb1.npz")) for run in range(30)])
         print_header("Plate", *map(str, range(1, 6)))
         errors = runs.std(0, ddof=1) / len(runs) ** 0.5
         print_row("Share of the optimum", *(f"{m:.3f} ± {e:.3f}" for m, e in zip(runs.mean(0), errors, strict=True)))

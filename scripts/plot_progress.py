@@ -49,6 +49,10 @@ if __name__ == "__main__":
         for (label, values), colour in zip(curves.items(), colours, strict=True):
             ax.semilogx(np.arange(len(values))[9:] + 1, values[9:], color=f"C{colour}", label=label)
         ax.legend(frameon=False, loc="lower right")
-    left.set(title="13 landscapes and standard tasks", xlabel="evaluations", ylabel="mean score of the best value")
+    left.set(
+        title=f"{len(tasks.NAMES)} landscapes and standard tasks",
+        xlabel="evaluations",
+        ylabel="mean score of the best value",
+    )
     right.set(title="shuffled trap-5, 90 bits", xlabel="evaluations", ylabel="median best value")
     figure.savefig(path, dpi=110)
